@@ -1,0 +1,55 @@
+# Every target installs what it needs under .tools/ and .venv/, given only Python 3.11+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+UV := $(CURDIR)/.tools/uv/bin/uv
+BIN := $(VENV)/bin
+DEV := $(VENV)/.installed
+MINISTACK := .tools/ministack/.installed
+SAM := .tools/sam/.installed
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins"
+
+.PHONY: test test-slow test-aws coverage lint format check pins clean
+
+test: $(DEV) $(MINISTACK)
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+coverage: $(DEV) $(MINISTACK)
+	$(MAKE) test ARGS="--cov $(ARGS)"
+
+test-slow: $(DEV) $(MINISTACK) $(SAM)
+	$(BIN)/pytest -q -m slow $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(DEV)
+	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff format --quiet .
+
+check: format lint test
+
+pins: $(UV)
+	$(COMPILE) pyproject.toml -o layer/requirements.txt
+	$(COMPILE) pyproject.toml --all-extras --group dev -c layer/requirements.txt --no-annotate -o requirements/dev.txt
+	$(COMPILE) requirements/ministack.in --no-annotate -o requirements/ministack.txt
+	$(COMPILE) requirements/sam.in --no-annotate -o requirements/sam.txt
+
+clean:
+	rm -rf .tools .venv* build dist .aws-sam
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv==0.14.0
+
+$(DEV): requirements/dev.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) -r requirements/dev.txt -e .
+	touch $@
+
+# ministack and SAM each pin a botocore of their own, so each gets its own environment.
+.tools/%/.installed: requirements/%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .tools/$*
+	$(UV) pip install --quiet --compile-bytecode --python .tools/$* -r $<
+	touch $@
