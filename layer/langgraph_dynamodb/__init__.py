@@ -1,0 +1,49 @@
+"""Checkpoints, long-term memory and chat history for LangGraph agents, in one DynamoDB table.
+
+Public names are resolved on first use, so a function pays only for the parts that it imports.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .aws.connection import Connection as Connection
+    from .aws.retry import RetryPolicy as RetryPolicy
+    from .aws.scope import Usage as Usage
+    from .checkpoint.saver import DynamoDBSaver as DynamoDBSaver
+    from .checkpoint.threads import ThreadInfo as ThreadInfo
+    from .errors import DynamoDBLangGraphError as DynamoDBLangGraphError
+    from .errors import ErrorCode as ErrorCode
+    from .storage.json_serde import JSON_SERDE as JSON_SERDE
+    from .storage.options import IndexOptions as IndexOptions
+    from .storage.options import PayloadOptions as PayloadOptions
+    from .storage.recency import Page as Page
+    from .storage.schema import create_table as create_table
+
+_HOMES = {
+    "Connection": "aws.connection",
+    "DynamoDBLangGraphError": "errors",
+    "DynamoDBSaver": "checkpoint.saver",
+    "ErrorCode": "errors",
+    "IndexOptions": "storage.options",
+    "JSON_SERDE": "storage.json_serde",
+    "Page": "storage.recency",
+    "PayloadOptions": "storage.options",
+    "RetryPolicy": "aws.retry",
+    "ThreadInfo": "checkpoint.threads",
+    "Usage": "aws.scope",
+    "create_table": "storage.schema",
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,98 @@
+"""The package's threads: parallel requests within a call, and the bridge from async to sync."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import islice
+from typing import Any, ParamSpec, TypeVar
+
+from . import scope
+from .process import PerProcess
+
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+THREADS = 64
+FAN_OUT = 32
+_ITEMS_PER_HOP = 16
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Consecutive lists of at most `size` items."""
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+class Pool:
+    """Threads start on demand, and no work is left running when a method returns."""
+
+    def __init__(self) -> None:
+        self._executor = PerProcess(lambda: ThreadPoolExecutor(THREADS, "langgraph-dynamodb"))
+
+    def map(self, work: Callable[[T], R], items: Iterable[T], limit: int = FAN_OUT) -> list[R]:
+        """Apply `work` to each item, at most `limit` at once. After a failure no further item starts.
+
+        The caller works through the items too, and waits only for helpers that have started. So a pooled
+        task may fan out again without ever waiting for a free thread.
+        """
+        queue = deque(enumerate(items))
+        results: list[Any] = [None] * len(queue)
+        failures: list[tuple[int, BaseException]] = []
+
+        def drain() -> None:
+            while not failures:
+                try:
+                    position, item = queue.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[position] = work(item)
+                except BaseException as failure:
+                    failures.append((position, failure))
+
+        helpers = [
+            self._executor.get().submit(copy_context().run, drain) for _ in range(min(limit, len(queue)) - 1)
+        ]
+        drain()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        if failures:
+            raise min(failures, key=lambda failure: failure[0])[1]
+        return results
+
+    def gather(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Make the calls at once, and return their results in order."""
+        return self.map(lambda call: call(), calls)
+
+    async def run(self, call: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Await a synchronous call. Cancelling lets the request in flight finish and stops the rest."""
+        import asyncio  # Synchronous programs, such as the jobs, never pay for this import.
+
+        cancelled = threading.Event()
+        with scope.cancellable(cancelled):
+            context = copy_context()
+        running = asyncio.wrap_future(self._executor.get().submit(lambda: context.run(call, *args, **kwargs)))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            cancelled.set()
+            with contextlib.suppress(Exception):
+                await running
+            raise
+
+    async def iterate(self, items: Iterator[T]) -> AsyncIterator[T]:
+        """Drive a synchronous iterator from async code."""
+        batches = chunks(items, _ITEMS_PER_HOP)
+        while batch := await self.run(lambda: next(batches, None)):
+            for item in batch:
+                yield item
+
+    def close(self) -> None:
+        if executor := self._executor.take():
+            executor.shutdown()
