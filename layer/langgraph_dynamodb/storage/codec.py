@@ -1,0 +1,178 @@
+"""From values to stored bytes and back: serialize, compress, encrypt. Pure, and specified in the format.
+
+A value becomes *plain* bytes (the serializer's tag, then its output), and those are *sealed*.
+"""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import zstandard as zstd
+
+from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from .options import PayloadOptions
+
+_ZSTD, _RAW, _ENCRYPTED = b"z", b"n", b"e"
+# zstd's fast strategies index only the last 16 MiB of a dictionary. So a payload is compressed in parts,
+# each against the same stretch of the base and a margin for content that has moved.
+_PART = 8 << 20
+_MARGIN = 2 << 20
+_MAX_WINDOW_LOG = 25
+_LARGE_BASE = 1 << 20
+
+
+class Serializer(Protocol):
+    """LangGraph's `SerializerProtocol`, restated so that this module need not import LangGraph."""
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]: ...
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any: ...
+
+
+class Sealed(bytes):
+    """A payload ready to store. `Storage.write` moves a row's `Sealed` attributes to S3 as needed."""
+
+    __slots__ = ()
+
+
+def corrupt(problem: str) -> DynamoDBLangGraphError:
+    message = f"stored data is damaged: {problem}; restore it from a backup, or delete it"
+    return DynamoDBLangGraphError(ErrorCode.CORRUPT_PAYLOAD, message)
+
+
+def require_serializer(serde: Any) -> None:
+    if not (hasattr(serde, "dumps_typed") and hasattr(serde, "loads_typed")):
+        raise invalid("serde", "must have dumps_typed and loads_typed, as LangGraph's serializers do")
+
+
+class Codec:
+    """One serializer with the payload settings. Cheap to make."""
+
+    def __init__(self, serde: Serializer, options: PayloadOptions) -> None:
+        self._options = options
+        self._serde = serde
+        self._cipher: Any = None
+        # Ciphertext neither compresses nor deltas, so take LangGraph's `EncryptedSerializer` apart and
+        # apply its cipher last. A subclass that serializes in its own way is left whole.
+        if getattr(serde.dumps_typed, "__qualname__", "") == "EncryptedSerializer.dumps_typed":
+            self._serde, self._cipher = serde.serde, serde.cipher  # type: ignore[attr-defined]
+
+    def encode(self, value: Any, field: str) -> Sealed:
+        return self.seal(self.dump(value, field), field)
+
+    def decode(self, stored: bytes) -> Any:
+        return self.load(self.open(stored))
+
+    def dump(self, value: Any, field: str) -> bytes:
+        """A value's plain bytes. `field` names it in an error."""
+        try:
+            tag, data = self._serde.dumps_typed(value)
+        except DynamoDBLangGraphError:
+            raise
+        except Exception as error:
+            problem = f"holds something that {type(self._serde).__name__} cannot store; see the chained cause"
+            raise invalid(field, problem) from error
+        return b"".join((tag.encode(), b"\0", data))
+
+    def load(self, plain: bytes) -> Any:
+        tag, _, data = plain.partition(b"\0")
+        try:
+            return self._serde.loads_typed((tag.decode(), data))
+        except DynamoDBLangGraphError:
+            raise
+        except Exception as error:
+            message = f"{type(self._serde).__name__} refused a stored value; pass the serde= that wrote it"
+            raise DynamoDBLangGraphError(ErrorCode.UNSUPPORTED_FORMAT, message, field="serde") from error
+
+    def seal(self, plain: bytes, field: str, base: bytes | None = None) -> Sealed:
+        """Compress, against `base` if given, and encrypt. Refuses what `open` would refuse."""
+        if len(plain) > (limit := self._options.max_bytes):
+            raise invalid(
+                field, f"is {len(plain)} bytes, over the limit of {limit}; see PayloadOptions.max_bytes"
+            )
+        level = self._options.compression_level
+        body = _checked(_RAW, plain) if level is None else b"".join(_compress(plain, base, level))
+        if self._cipher is not None:
+            name, ciphertext = self._cipher.encrypt(body)
+            body = _checked(_ENCRYPTED, name.encode() + b"\0" + ciphertext)
+        return Sealed(body)
+
+    def open(self, stored: bytes, base: bytes | None = None) -> bytes:
+        """The plain bytes of a sealed payload, given the `base` that it was sealed against."""
+        if stored[:1] == _ENCRYPTED:
+            stored = self._decrypt(_verified(stored))
+        if stored[:1] == _ZSTD:
+            try:
+                return b"".join(self._decompress(memoryview(stored)[1:], base))
+            except zstd.ZstdError as error:
+                raise corrupt("a payload fails its checksum") from error
+        if stored[:1] != _RAW:
+            raise corrupt("a payload has no known encoding")
+        self._admit(len(plain := _verified(stored)))
+        return plain
+
+    def _decrypt(self, body: bytes) -> bytes:
+        name, _, ciphertext = body.partition(b"\0")
+        message = "a payload is encrypted; pass serde=EncryptedSerializer(...) with the key that wrote it"
+        denied = DynamoDBLangGraphError(ErrorCode.ACCESS_DENIED, message, field="serde")
+        if self._cipher is None:
+            raise denied
+        try:
+            return bytes(self._cipher.decrypt(name.decode(), ciphertext))
+        except Exception as error:
+            raise denied from error
+
+    def _decompress(self, rest: memoryview, base: bytes | None) -> Iterator[bytes]:
+        total, more = 0, True
+        while more:
+            header = int.from_bytes(rest[:4])
+            length, more = header >> 1, bool(header & 1)
+            frame, rest = rest[4 : 4 + length], rest[4 + length :]
+            described = zstd.get_frame_parameters(frame)
+            size = described.content_size
+            if len(frame) != length or more != bool(rest) or not described.has_checksum or size == 0:
+                raise corrupt("a payload is cut short or malformed")
+            self._admit(total + size)  # Before any memory is taken: zstd never yields more than it declared.
+            yield zstd.ZstdDecompressor(dict_data=_dictionary(base, total)).decompress(
+                frame, allow_extra_data=False
+            )
+            total += size
+
+    def _admit(self, size: int) -> None:
+        if size > (limit := self._options.max_bytes):
+            message = f"a payload expands past the limit of {limit} bytes; raise PayloadOptions.max_bytes"
+            raise DynamoDBLangGraphError(ErrorCode.DECOMPRESSION_LIMIT, message, field="max_bytes")
+
+
+def _dictionary(base: bytes | None, offset: int) -> zstd.ZstdCompressionDict | None:
+    stretch = base[max(offset - _MARGIN, 0) : offset + _PART + _MARGIN] if base else b""
+    return zstd.ZstdCompressionDict(stretch, dict_type=zstd.DICT_TYPE_RAWCONTENT) if stretch else None
+
+
+def _compress(plain: bytes, base: bytes | None, level: int) -> Iterator[bytes]:
+    yield _ZSTD
+    for offset in range(0, len(plain), _PART):
+        part = memoryview(plain)[offset : offset + _PART]
+        dictionary = _dictionary(base, offset)
+        known = len(dictionary) if dictionary else 0
+        tuning = {"window_log": min(max((known + len(part)).bit_length(), 10), _MAX_WINDOW_LOG)}
+        if known > _LARGE_BASE:
+            # By default zstd's hash table is too small to find a base of this size again.
+            tuning.update(strategy=zstd.STRATEGY_FAST, min_match=7, hash_log=known.bit_length() - 2)
+        parameters = zstd.ZstdCompressionParameters.from_level(
+            level, source_size=len(part), dict_size=known, write_checksum=1, **tuning
+        )
+        frame = zstd.ZstdCompressor(compression_params=parameters, dict_data=dictionary).compress(part)
+        yield (len(frame) << 1 | (offset + _PART < len(plain))).to_bytes(4)
+        yield frame
+
+
+def _checked(kind: bytes, body: bytes) -> bytes:
+    return kind + zlib.crc32(body).to_bytes(4) + body
+
+
+def _verified(stored: bytes) -> bytes:
+    body = stored[5:]
+    if zlib.crc32(body).to_bytes(4) != stored[1:5]:
+        raise corrupt("a payload fails its checksum")
+    return body

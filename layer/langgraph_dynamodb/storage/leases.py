@@ -1,0 +1,71 @@
+"""A lease in the table: one holder at a time, and a crashed holder's claim lapses."""
+
+import math
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from ..aws import scope
+from ..aws.items import Action, Check, Delete, Expression, Key, Put, Row, Update, absent, equal
+from ..aws.table import Outcome
+from ..errors import DynamoDBLangGraphError, ErrorCode
+from . import rows
+from .engine import Storage
+
+_LONGEST_POLL = 0.5
+_RELEASE_SECONDS = 0.5
+
+
+class Lease:
+    """The row at `key` holds the holder's `token`, and the time `until` which nobody may take it over."""
+
+    def __init__(self, storage: Storage, key: Key, seconds: float) -> None:
+        self._storage = storage
+        self._key = key
+        self._seconds = seconds
+        self._token = rows.new_id()
+        self._held = equal("token", self._token)
+        self._renew_at = 0.0
+        # Transactions that check the same row cancel each other, so this holder's take turns.
+        self._turn = threading.Lock()
+
+    def acquire(self, wait: float = 0.0) -> bool:
+        """Take the lease, trying for up to `wait` seconds. False if someone else still holds it."""
+        storage = self._storage
+        give_up, delay = storage.now() + wait, 0.02
+        while True:
+            now = storage.now()
+            lapsed = rows.OURS & Expression("#until <= ?", rows.micros(now))
+            outcome = storage.write(Put(self._key, self._term(now), absent() | self._held | lapsed))
+            if outcome:
+                self._renew_at = now + self._seconds / 2
+                return True
+            rows.require_ours(outcome.old)
+            if now >= give_up:
+                return False
+            scope.check(after=delay, operation="lock", table=storage.table.name)
+            storage.connection.clock.sleep(min(delay, give_up - now))
+            delay = min(delay * 2, _LONGEST_POLL)
+
+    def write(self, *actions: Action, replaces: Iterable[Row | None] = (), **options: Any) -> Outcome:
+        """`Storage.write`, in a transaction that requires the lease and extends it once half has passed."""
+        with self._turn:
+            now = self._storage.now()
+            renew = now >= self._renew_at
+            guard = Update(self._key, self._term(now), self._held) if renew else Check(self._key, self._held)
+            outcome = self._storage.write(guard, *actions, replaces=replaces, **options)
+            if outcome.refused == 0:
+                message = "the lock's lease lapsed and another caller took it, so nothing was written"
+                raise DynamoDBLangGraphError(ErrorCode.CONFLICT, message, field="lock")
+            if outcome and renew:
+                self._renew_at = now + self._seconds / 2
+            return Outcome(None if outcome.refused is None else outcome.refused - 1, outcome.old)
+
+    def release(self) -> None:
+        """Give the lease up, even past a deadline. One that someone else has taken over is left to them."""
+        with self._turn, scope.reprieve(_RELEASE_SECONDS):
+            self._storage.write(Delete(self._key, self._held))
+
+    def _term(self, now: float) -> Row:
+        until = now + self._seconds
+        return {"token": self._token, "until": rows.micros(until), rows.TTL: math.ceil(until + rows.slack(0))}

@@ -1,0 +1,131 @@
+"""The table's shape, and creating it."""
+
+from typing import Any
+
+from ..aws import scope
+from ..aws.connection import Connection
+from ..aws.retry import RetryPolicy
+from ..errors import DynamoDBLangGraphError, ErrorCode
+from . import rows
+from .engine import Storage
+from .options import IndexOptions
+from .recency import OWNER, POSITION, SHARD
+
+_WAIT_SECONDS = 3600
+_POLL_SECONDS = 2
+
+
+def key_schema(partition: str, sort: str) -> list[dict[str, str]]:
+    return [{"AttributeName": partition, "KeyType": "HASH"}, {"AttributeName": sort, "KeyType": "RANGE"}]
+
+
+def index_definitions(indexes: IndexOptions) -> list[dict[str, Any]]:
+    return [
+        {"IndexName": name, "KeySchema": key_schema(key, POSITION), "Projection": {"ProjectionType": "ALL"}}
+        for name, key in ((indexes.recency, SHARD), (indexes.owner, OWNER))
+    ]
+
+
+def _strings(*names: str) -> list[dict[str, str]]:
+    return [{"AttributeName": name, "AttributeType": "S"} for name in names]
+
+
+def create_table(
+    table: str | None = None,
+    *,
+    indexes: IndexOptions | None = None,
+    retry: RetryPolicy | None = None,
+    connection: Connection | None = None,
+) -> None:
+    """Create the on-demand table with its indexes and TTL, and wait until it is usable.
+
+    Safe to repeat. An existing table gets whichever index or TTL setting it lacks, and raises `CONFLICT`,
+    unchanged, if its keys, an index of the same name or its TTL attribute are not the ones we need.
+    """
+    storage = Storage(table, indexes=indexes, retry=retry, connection=connection)
+    wanted = index_definitions(storage.indexes)
+    try:
+        _unless_under_way(
+            storage,
+            "CreateTable",
+            KeySchema=key_schema("PK", "SK"),
+            AttributeDefinitions=_strings("PK", "SK", SHARD, POSITION, OWNER),
+            GlobalSecondaryIndexes=wanted,
+            BillingMode="PAY_PER_REQUEST",
+        )
+        found = _settled(storage)
+        ttl = storage.table.request("DescribeTimeToLive")["TimeToLiveDescription"]
+        if problem := mismatch(found, ttl, storage.indexes):
+            message = f"table {storage.table.name!r} exists, but {problem}"
+            raise DynamoDBLangGraphError(ErrorCode.CONFLICT, message, table=storage.table.name)
+        for index in wanted:
+            while index["IndexName"] not in _indexes(found):
+                _unless_under_way(
+                    storage,
+                    "UpdateTable",
+                    AttributeDefinitions=_strings(*(key["AttributeName"] for key in index["KeySchema"])),
+                    GlobalSecondaryIndexUpdates=[{"Create": index}],
+                )
+                found = _settled(storage)
+        if not _expires(ttl):
+            _enable_ttl(storage)
+    finally:
+        storage.close()
+
+
+def mismatch(table: dict[str, Any], ttl: dict[str, Any], indexes: IndexOptions) -> str | None:
+    """Why a table, as DescribeTable and DescribeTimeToLive give it, cannot be made ours."""
+    if table["KeySchema"] != key_schema("PK", "SK") or any(
+        key not in table["AttributeDefinitions"] for key in _strings("PK", "SK")
+    ):
+        return "its keys are not the strings PK and SK; use another table"
+    for wanted in index_definitions(indexes):
+        found = _indexes(table).get(wanted["IndexName"], wanted)
+        if (found["KeySchema"], found["Projection"]["ProjectionType"]) != (wanted["KeySchema"], "ALL"):
+            return f"its index {wanted['IndexName']!r} has another shape; choose other names in IndexOptions"
+    if _expires(ttl) and ttl.get("AttributeName") != rows.TTL:
+        return f"its TTL attribute is not {rows.TTL!r}; use another table"
+    return None
+
+
+def _indexes(table: dict[str, Any]) -> dict[str, Any]:
+    return {index["IndexName"]: index for index in table.get("GlobalSecondaryIndexes", ())}
+
+
+def _expires(ttl: dict[str, Any]) -> bool:
+    return ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING")
+
+
+def _enable_ttl(storage: Storage) -> None:
+    try:
+        storage.table.request(
+            "UpdateTimeToLive", TimeToLiveSpecification={"Enabled": True, "AttributeName": rows.TTL}
+        )
+    except DynamoDBLangGraphError:
+        # DynamoDB refuses to enable it twice, as another caller or our own earlier attempt may have.
+        if not _expires(storage.table.request("DescribeTimeToLive")["TimeToLiveDescription"]):
+            raise
+
+
+def _unless_under_way(storage: Storage, operation: str, **params: Any) -> None:
+    try:
+        storage.table.request(operation, **params)
+    except DynamoDBLangGraphError as error:
+        if error.context.aws_error != "ResourceInUseException":
+            raise
+
+
+def _settled(storage: Storage) -> dict[str, Any]:
+    """The table's description, once it and all its indexes are active."""
+    for _ in range(_WAIT_SECONDS // _POLL_SECONDS):
+        table: dict[str, Any] = storage.table.request("DescribeTable")["Table"]
+        states = {
+            table["TableStatus"],
+            *(index.get("IndexStatus", "ACTIVE") for index in _indexes(table).values()),
+        }
+        if states == {"ACTIVE"}:
+            return table
+        scope.check(after=_POLL_SECONDS, operation="DescribeTable", table=storage.table.name)
+        storage.connection.clock.sleep(_POLL_SECONDS)
+    message = f"table {storage.table.name!r} or one of its indexes is still being built; call again later"
+    raise DynamoDBLangGraphError(ErrorCode.UNAVAILABLE, message, table=storage.table.name)
