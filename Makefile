@@ -8,7 +8,7 @@ MINISTACK := .tools/ministack/.installed
 SAM := .tools/sam/.installed
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins"
 
-.PHONY: test test-slow test-aws coverage lint format check pins clean
+.PHONY: test test-slow coverage lint format check pins clean
 
 test: $(DEV) $(MINISTACK)
 	$(BIN)/pytest -q -n auto $(ARGS)
@@ -29,6 +29,8 @@ format: $(DEV)
 	$(BIN)/ruff format --quiet .
 
 check: format lint test
+
+-include make/*.mk
 
 pins: $(UV)
 	$(COMPILE) pyproject.toml -o layer/requirements.txt
