@@ -28,7 +28,7 @@ class Bucket:
             if error.code is not ErrorCode.CONFLICT:
                 raise
 
-    def get(self, key: str, max_bytes: int) -> bytes | None:
+    def get(self, key: str, max_bytes: int, version: str | None = None) -> bytes | None:
         """The object, or `None` if it does not exist. One over `max_bytes` is refused unread."""
 
         def read(response: dict[str, Any]) -> bytes:
@@ -46,10 +46,9 @@ class Bucket:
             finally:
                 body.close()
 
+        params = {"Bucket": self.name, "Key": key} | ({"VersionId": version} if version else {})
         try:
-            found: bytes = self.requester.send(
-                "s3", "GetObject", {"Bucket": self.name, "Key": key}, finish=read
-            )
+            found: bytes = self.requester.send("s3", "GetObject", params, finish=read)
         except DynamoDBLangGraphError as error:
             if error.context.aws_error != "NoSuchKey":
                 raise

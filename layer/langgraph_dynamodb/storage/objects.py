@@ -92,7 +92,7 @@ class Objects:
             failed.context = replace(error.context)
             raise failed from error
 
-    def download(self, row: Row, attribute: str) -> bytes | None:
+    def download(self, row: Row, attribute: str, version: str | None = None) -> bytes | None:
         """The object behind a row's payload, or `None` if it is gone."""
         path = row[attribute + POINTER]
         if self.row_of(path) != key_of(row):
@@ -102,7 +102,7 @@ class Objects:
             )
             raise DynamoDBLangGraphError(ErrorCode.REJECTED, message, table=self._table.name, field="prefix")
         # Sealing adds a little to a payload that does not compress.
-        return self.bucket.get(path, self._options.max_bytes + self._options.max_bytes // 64 + 1024)
+        return self.bucket.get(path, self._options.max_bytes + self._options.max_bytes // 64 + 1024, version)
 
     def release(self, named: Iterable[tuple[Key, str]]) -> None:
         """Delete objects that their rows no longer name. A failure costs only storage until the sweep."""
