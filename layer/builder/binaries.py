@@ -1,4 +1,4 @@
-"""Checks and strips shared libraries. Reading ELF here serves both architectures on a host with no binutils."""
+"""Checks and strips shared libraries. It reads ELF itself, so any host can build either architecture."""
 
 import struct
 from pathlib import Path

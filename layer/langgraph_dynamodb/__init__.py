@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .checkpoint.threads import ThreadInfo as ThreadInfo
     from .errors import DynamoDBLangGraphError as DynamoDBLangGraphError
     from .errors import ErrorCode as ErrorCode
+    from .startup import fast_init as fast_init
     from .storage.json_serde import JSON_SERDE as JSON_SERDE
     from .storage.options import IndexOptions as IndexOptions
     from .storage.options import PayloadOptions as PayloadOptions
@@ -33,6 +34,7 @@ _HOMES = {
     "ThreadInfo": "checkpoint.threads",
     "Usage": "aws.scope",
     "create_table": "storage.schema",
+    "fast_init": "startup",
 }
 
 if not TYPE_CHECKING:
