@@ -54,6 +54,10 @@ class Recency:
         self._sort_key = sort_key
         self._registered = storage.indexes.shards <= DEFAULT_SHARDS
 
+    def shard(self, pk: str) -> str:
+        """Where in the recency index a partition belongs, with the storage's shard count."""
+        return f"{self._kind}#{int(keys.digest(pk, 8), 16) % self._storage.indexes.shards}"
+
     def index_keys(self, pk: str, active_at: int, owner: str | None = None) -> Row:
         """The attributes that list a partition last active at `active_at` microseconds.
 
@@ -64,11 +68,7 @@ class Recency:
             fewer = absent() | (rows.OURS & Expression("#shards < ?", shards))
             rows.require_ours(self._storage.write(Update(SHARD_REGISTRY, {"shards": shards}, fewer)).old)
             self._registered = True
-        tiebreak = keys.digest(pk, 8)
-        listed: Row = {
-            SHARD: f"{self._kind}#{int(tiebreak, 16) % shards}",
-            POSITION: f"{active_at:014x}{tiebreak}",
-        }
+        listed: Row = {SHARD: self.shard(pk), POSITION: f"{active_at:014x}{keys.digest(pk, 8)}"}
         if owner is not None:
             listed |= {OWNER: keys.partition(self._kind, owner), "owner": keys.original(owner)}
         return listed
