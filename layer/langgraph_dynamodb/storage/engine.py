@@ -116,6 +116,10 @@ class Storage:
         """Raise what `write` would for sizes, without a request."""
         self._to_offload(actions)
 
+    def offloads(self, action: Action) -> bool:
+        """Whether `write` would put one of the action's payloads in S3, and so use a transaction."""
+        return any(self._to_offload([action]))
+
     def write(
         self,
         *actions: Action,
