@@ -20,19 +20,37 @@ if TYPE_CHECKING:
     from .storage.options import PayloadOptions as PayloadOptions
     from .storage.recency import Page as Page
     from .storage.schema import create_table as create_table
+    from .store.backend import ListableVectorBackend as ListableVectorBackend
+    from .store.backend import VectorBackend as VectorBackend
+    from .store.backend import VectorEntry as VectorEntry
+    from .store.backend import VectorMatch as VectorMatch
+    from .store.backends.dynamodb import DynamoDBVectorBackend as DynamoDBVectorBackend
+    from .store.backends.pgvector import PgVectorBackend as PgVectorBackend
+    from .store.backends.s3_vectors import S3VectorsBackend as S3VectorsBackend
+    from .store.reconcile import ReconcileReport as ReconcileReport
+    from .store.store import DynamoDBStore as DynamoDBStore
 
 _HOMES = {
     "Connection": "aws.connection",
     "DynamoDBLangGraphError": "errors",
     "DynamoDBSaver": "checkpoint.saver",
+    "DynamoDBStore": "store.store",
+    "DynamoDBVectorBackend": "store.backends.dynamodb",
     "ErrorCode": "errors",
     "IndexOptions": "storage.options",
     "JSON_SERDE": "storage.json_serde",
+    "ListableVectorBackend": "store.backend",
     "Page": "storage.recency",
     "PayloadOptions": "storage.options",
+    "PgVectorBackend": "store.backends.pgvector",
+    "ReconcileReport": "store.reconcile",
     "RetryPolicy": "aws.retry",
+    "S3VectorsBackend": "store.backends.s3_vectors",
     "ThreadInfo": "checkpoint.threads",
     "Usage": "aws.scope",
+    "VectorBackend": "store.backend",
+    "VectorEntry": "store.backend",
+    "VectorMatch": "store.backend",
     "create_table": "storage.schema",
     "fast_init": "startup",
 }

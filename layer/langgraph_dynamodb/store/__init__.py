@@ -1,0 +1,1 @@
+"""Long-term memory. Nothing is imported here, so that the jobs start without LangGraph or numpy."""

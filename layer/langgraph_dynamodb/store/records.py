@@ -1,0 +1,102 @@
+"""Whole items, with their times, expiry and vectors, for export, import and migration."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from langgraph.store.base import PutOp, validate_op_namespace
+
+from ..aws.items import Row, Update, absent, key_of
+from ..errors import invalid
+from ..storage import rows
+from ..storage.engine import RowChanged
+from ..storage.objects import has_payload
+from . import layout, vectors, writes
+from .embedding import require_fit
+from .layout import Namespace
+from .mirror import Mirror
+from .operations import Write
+from .store import DynamoDBStore
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemRecord:
+    namespace: Namespace
+    key: str
+    value: dict[str, Any]
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None = None
+    ttl: float | None = None
+    """The minutes that a read grants. Without it, reading does not move `expires_at`."""
+    index: list[str] | None = None
+    """The item's own fields: empty if it is not to be indexed, `None` for the store's."""
+    model: str | None = None
+    vectors: list[list[float]] = field(default_factory=list)
+
+
+def export_items(store: DynamoDBStore, prefix: Namespace = ()) -> Iterator[ItemRecord]:
+    """Every live item under a prefix, a page at a time, with no cap on rows and no refresh."""
+    storage, cursor = store.storage, None
+
+    def read_again(row: Row) -> list[ItemRecord]:
+        return [_record(store, fresh) for fresh in layout.get_live(storage, [key_of(row)]).values()]
+
+    while True:
+        page = layout.page(storage, layout.as_namespace("prefix", prefix), cursor=cursor)
+        for row in page.rows:
+            try:
+                records = [_record(store, row)]
+            except RowChanged:
+                records = storage.rereading(partial(read_again, row))
+            yield from records
+        if (cursor := page.cursor) is None:
+            return
+
+
+def _record(store: DynamoDBStore, row: Row) -> ItemRecord:
+    storage = store.storage
+    named = vectors.unpack(row, storage.load(row, layout.VECTORS)) if has_payload(row, layout.VECTORS) else []
+    return ItemRecord(
+        **layout.described(row, storage.codec(store.serde).decode(storage.load(row, layout.VALUE))),
+        expires_at=rows.as_datetime(row[layout.EXPIRES]) if layout.EXPIRES in row else None,
+        ttl=row[layout.LIFETIME] / 60_000_000 if layout.LIFETIME in row else None,
+        index=row.get(layout.INDEX),
+        model=row.get(layout.MODEL),
+        vectors=[vector for _, vector in named],
+    )
+
+
+def import_item(store: DynamoDBStore, record: ItemRecord) -> bool:
+    """Write an item as it was, calling no model. False if the store has it as new or newer."""
+    storage = store.storage
+    op = PutOp(record.namespace, record.key, record.value, record.index, record.ttl)
+    validate_op_namespace(op)
+    write = Write.of(op, storage.codec(store.serde))
+    embedded = vectors.NONE
+    if record.vectors:
+        if not record.model:
+            raise invalid("model", "must name the model that made the item's vectors")
+        embedded = vectors.attributes(record.vectors, len(record.vectors[0]), record.model)
+        require_fit(storage, embedded)
+    updated = _micros("updated_at", record.updated_at)
+    row = write.row | embedded | layout.expiry(record.expires_at and _micros("expires_at", record.expires_at))
+    row |= {
+        layout.CREATED: _micros("created_at", record.created_at),
+        layout.UPDATED: updated,
+        layout.WRITE_ID: rows.new_id(),
+    }
+    applied, old = writes.overwrite(storage, Update(write.key, row, absent() | writes.older_than(updated)))
+    if not applied and not (old and old[layout.WRITE_ID] == row[layout.WRITE_ID]):
+        return False
+    if store.vector_backend is not None:
+        Mirror(storage, store.vector_backend).follow([(old, layout.written(write.key, row))])
+    return True
+
+
+def _micros(name: str, time: datetime) -> int:
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise invalid(name, "must be a datetime with a time zone")
+    return (time - rows.as_datetime(0)) // timedelta(microseconds=1)

@@ -1,0 +1,223 @@
+"""`DynamoDBStore`: LangGraph's `BaseStore` on the table."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langgraph.store.base import BaseStore, IndexConfig, Item, Op, Result, SearchItem, TTLConfig
+
+from ..aws.connection import Connection
+from ..aws.items import Key, Row, Update, key_of
+from ..aws.retry import RetryPolicy
+from ..errors import invalid, require_int
+from ..storage.codec import Codec, Serializer, require_serializer
+from ..storage.engine import Closing, Storage
+from ..storage.json_serde import JSON_SERDE
+from ..storage.options import IndexOptions, PayloadOptions
+from . import layout, vectors, writes
+from .backend import VectorBackend
+from .embedding import Embedder, distinct, require_fit
+from .mirror import Mirror
+from .operations import Batch, lifetime
+from .reconcile import ReconcileReport, reconcile
+from .search import Query, Search, Searcher
+from .vectors import Vector
+
+DEFAULT_MAX_ROWS = 25_000
+
+
+class DynamoDBStore(Closing, BaseStore):
+    """Long-term memory, with filters, expiry and semantic search. Making one sends no request.
+
+    Args:
+        table: The table's name; by default `LANGGRAPH_DYNAMODB_TABLE`.
+        bucket: The bucket for large values; by default `LANGGRAPH_DYNAMODB_BUCKET`, or none.
+        index: The model and fields for semantic search.
+        ttl: The default time to live in minutes, and whether reading restarts it.
+        vector_backend: Where to look for near vectors. By default they are ranked in this process.
+        embedding_model: The name stored with each vector; by default the one that `index["embed"]` has.
+        max_rows: The most rows that one search or listing may read before it raises `TRUNCATED_RESULT`.
+        serde: The values' serializer; by default plain JSON.
+        retry: Attempts and delays.
+        payloads: Compression, offloading and size limits.
+        indexes: The table's index names and shard count, which the store does not use itself.
+        connection: Clients and threads to share.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        table: str | None = None,
+        *,
+        bucket: str | None = None,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+        vector_backend: VectorBackend | None = None,
+        embedding_model: str | None = None,
+        max_rows: int = DEFAULT_MAX_ROWS,
+        serde: Serializer | None = None,
+        retry: RetryPolicy | None = None,
+        payloads: PayloadOptions | None = None,
+        indexes: IndexOptions | None = None,
+        connection: Connection | None = None,
+    ) -> None:
+        if index is None and vector_backend is not None:
+            raise invalid("vector_backend", "needs index=, which says how items and queries are embedded")
+        self.serde = JSON_SERDE if serde is None else serde
+        require_serializer(self.serde)
+        self.ttl_config = _checked_ttl(ttl)
+        self.index_config = index
+        self._embedder = None if index is None else Embedder(index, embedding_model)
+        self._max_rows = require_int("max_rows", max_rows, 1, 2**31 - 1)
+        self.storage = Storage(
+            table, bucket=bucket, retry=retry, payloads=payloads, indexes=indexes, connection=connection
+        )
+        self._mirror = None if vector_backend is None else Mirror(self.storage, vector_backend)
+
+    @property
+    def embeddings(self) -> Any:
+        """The model as a LangChain `Embeddings`, or `None` without an index."""
+        return self._embedder and self._embedder.embeddings
+
+    @property
+    def vector_backend(self) -> Any:
+        """The backend, on this store's connection, or `None`."""
+        return None if self._mirror is None else self._mirror.backend
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Run operations: every read first, then the last write to each item, each kind in parallel.
+
+        A bad operation or a failure of the model raises before anything is sent. The writes are not one
+        transaction: if one fails, others may have been applied, and the batch is safe to repeat.
+        """
+        batch, texts = self._prepare(ops)
+        if (embedder := self._embedder) is None:
+            return self._execute(batch, texts, [], [])
+        asked = distinct(texts)
+        documents, *queries = self.storage.pool.gather(
+            lambda: embedder.embeddings.embed_documents(asked) if asked else [],
+            *(partial(embedder.embeddings.embed_query, query) for query in batch.queries),
+        )
+        return self._execute(batch, texts, documents, queries)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """`batch`, with the model's async methods."""
+        run, ops = self.storage.pool.run, list(ops)
+        if (embedder := self._embedder) is None or not hasattr(embedder.embeddings, "aembed_documents"):
+            return await run(self.batch, ops)
+        batch, texts = await run(self._prepare, ops)
+        documents = await embedder.embeddings.aembed_documents(asked) if (asked := distinct(texts)) else []
+        queries = await asyncio.gather(*map(embedder.embeddings.aembed_query, batch.queries))
+        return await run(self._execute, batch, texts, documents, queries)
+
+    def reconcile_vector_index(
+        self, prefix: tuple[str, ...] = (), *, dry_run: bool = False
+    ) -> ReconcileReport:
+        """Make the backend match the items under a prefix. Calls no model, and writes only what drifted."""
+        if self._mirror is None:
+            raise invalid("vector_backend", "is not set, so there is nothing to reconcile")
+        labels = layout.as_namespace("prefix", prefix)
+        return reconcile(self.storage, self._mirror.backend, labels, dry_run=dry_run)
+
+    async def areconcile_vector_index(
+        self, prefix: tuple[str, ...] = (), *, dry_run: bool = False
+    ) -> ReconcileReport:
+        return await self.storage.pool.run(self.reconcile_vector_index, prefix, dry_run=dry_run)
+
+    @property
+    def _codec(self) -> Codec:
+        return self.storage.codec(self.serde)
+
+    def _prepare(self, ops: Iterable[Op]) -> tuple[Batch, list[list[str]]]:
+        """The checked batch, and the texts to embed for each of its puts."""
+        batch, embedder = Batch.of(ops, self._codec), self._embedder
+        return batch, [embedder.texts(put.value, put.fields) if embedder else [] for put in batch.puts]
+
+    def _execute(
+        self, batch: Batch, texts: list[list[str]], documents: Sequence[Vector], queries: Sequence[Vector]
+    ) -> list[Result]:
+        embedder = self._embedder
+        embedded = embedder.attributes(texts, documents) if embedder else [vectors.NONE] * len(texts)
+        for put, attributes in zip(batch.puts, embedded, strict=True):
+            put.row |= attributes
+            require_fit(self.storage, attributes)
+            self.storage.check_fits(Update(put.key, put.row))
+        asked = dict(zip(batch.queries, map(embedder.query, queries), strict=True)) if embedder else {}
+        results = self._read(batch, asked)
+        self._write(batch)
+        return results
+
+    def _read(self, batch: Batch, queries: dict[str, Query]) -> list[Result]:
+        storage = self.storage
+        results: list[Any] = [None] * batch.size
+        served: list[Row] = []
+
+        def get() -> None:
+            found = storage.rereading(lambda: self._get(batch.gets.values()))
+            for position, key in batch.gets.items():
+                if key in found:
+                    row, stored = found[key]
+                    results[position] = Item(**layout.described(row, self._codec.decode(stored)))
+                    if position in batch.refreshing:
+                        served.append(row)
+
+        def search(position: int, wanted: Search) -> None:
+            found = storage.rereading(lambda: self._search(wanted, queries.get(wanted.query or "")))
+            results[position] = [item for _, item in found]
+            if position in batch.refreshing:
+                served.extend(row for row, _ in found)
+
+        def list_namespaces(position: int) -> None:
+            results[position] = batch.listings[position].run(storage, self._max_rows)
+
+        storage.pool.gather(
+            *([get] if batch.gets else []),
+            *(partial(search, *numbered) for numbered in batch.searches.items()),
+            *(partial(list_namespaces, position) for position in batch.listings),
+        )
+        now = storage.now()
+        due = {key_of(row): row for row in served if writes.needs_refresh(row, now)}
+        storage.pool.map(partial(writes.refresh, storage), (due[key] for key in due.keys() - batch.writes))
+        return results
+
+    def _get(self, wanted: Iterable[Key]) -> dict[Key, tuple[Row, bytes]]:
+        found = layout.get_live(self.storage, wanted)
+        stored = self.storage.load_many([(row, layout.VALUE) for row in found.values()])
+        return dict(zip(found, zip(found.values(), stored, strict=True), strict=True))
+
+    def _search(self, search: Search, query: Query | None) -> list[tuple[Row, SearchItem]]:
+        hits = Searcher(self.storage, self._codec, search, self._max_rows).run(query, self._mirror)
+        values = self.storage.load_many([(hit.row, layout.VALUE) for hit in hits])
+        return [
+            (hit.row, SearchItem(**layout.described(hit.row, self._codec.decode(stored)), score=hit.score))
+            for hit, stored in zip(hits, values, strict=True)
+        ]
+
+    def _write(self, batch: Batch) -> None:
+        changes: list[tuple[Row | None, Row | None]] = []
+
+        def write(key: Key) -> None:
+            if put := batch.writes[key]:
+                changes.append((writes.put(self.storage, key, put.row), layout.written(key, put.row)))
+            else:
+                changes.append((writes.delete(self.storage, key), None))
+
+        try:
+            self.storage.pool.map(write, batch.writes)
+        finally:
+            # Rows first: dying here leaves the backend behind the table, which reconciliation repairs.
+            if self._mirror and changes:
+                self._mirror.follow(changes)
+
+
+def _checked_ttl(ttl: TTLConfig | None) -> TTLConfig | None:
+    if ttl is None:
+        return None
+    if not isinstance(ttl, Mapping):
+        raise invalid("ttl", 'must be a TTLConfig, such as {"default_ttl": 60} for 60 minutes')
+    if unknown := ttl.keys() - TTLConfig.__annotations__.keys():
+        raise invalid("ttl", f"has the unknown key {min(unknown)!r}; see LangGraph's TTLConfig")
+    lifetime("ttl.default_ttl", ttl.get("default_ttl"))
+    return ttl.copy()
