@@ -10,10 +10,18 @@ if TYPE_CHECKING:
     from .aws.connection import Connection as Connection
     from .aws.retry import RetryPolicy as RetryPolicy
     from .aws.scope import Usage as Usage
+    from .aws.scope import track_usage as track_usage
     from .checkpoint.saver import DynamoDBSaver as DynamoDBSaver
     from .checkpoint.threads import ThreadInfo as ThreadInfo
     from .errors import DynamoDBLangGraphError as DynamoDBLangGraphError
     from .errors import ErrorCode as ErrorCode
+    from .factory import DynamoDBFactory as DynamoDBFactory
+    from .history.chat import DynamoDBChatMessageHistory as DynamoDBChatMessageHistory
+    from .history.chat import SessionInfo as SessionInfo
+    from .history.chat import TimedMessage as TimedMessage
+    from .invocation import deadline as deadline
+    from .invocation import lambda_invocation as lambda_invocation
+    from .masking import SecretFilter as SecretFilter
     from .startup import fast_init as fast_init
     from .storage.json_serde import JSON_SERDE as JSON_SERDE
     from .storage.options import IndexOptions as IndexOptions
@@ -32,6 +40,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Connection": "aws.connection",
+    "DynamoDBChatMessageHistory": "history.chat",
+    "DynamoDBFactory": "factory",
     "DynamoDBLangGraphError": "errors",
     "DynamoDBSaver": "checkpoint.saver",
     "DynamoDBStore": "store.store",
@@ -46,13 +56,19 @@ _HOMES = {
     "ReconcileReport": "store.reconcile",
     "RetryPolicy": "aws.retry",
     "S3VectorsBackend": "store.backends.s3_vectors",
+    "SecretFilter": "masking",
+    "SessionInfo": "history.chat",
     "ThreadInfo": "checkpoint.threads",
+    "TimedMessage": "history.chat",
     "Usage": "aws.scope",
     "VectorBackend": "store.backend",
     "VectorEntry": "store.backend",
     "VectorMatch": "store.backend",
     "create_table": "storage.schema",
+    "deadline": "invocation",
     "fast_init": "startup",
+    "lambda_invocation": "invocation",
+    "track_usage": "aws.scope",
 }
 
 if not TYPE_CHECKING:

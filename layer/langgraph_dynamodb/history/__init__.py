@@ -1,0 +1,1 @@
+"""Chat history. Only `messages`, `chat`, `session` and `batches` import LangChain."""

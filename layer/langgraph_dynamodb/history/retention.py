@@ -1,0 +1,82 @@
+"""Deleting what cleared and expired sessions leave behind, safely beside live writers.
+
+A batch is committed together with its session's row, and a generation never returns. So a batch is garbage
+for good once the session's row, read after it, is missing or has another generation.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..aws.items import Delete, Row, key_of
+from ..aws.table import starting
+from ..storage import rows
+from ..storage.engine import Storage
+from ..storage.objects import POINTER, pointers
+from . import layout
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `tidy` will delete. False if that is nothing."""
+
+    session: Row | None
+    """The session's row, if it was cleared or expired longer ago than the grace."""
+    batches: list[Row]
+
+    @property
+    def rows(self) -> int:
+        return len(self.batches) + (self.session is not None)
+
+    @property
+    def objects(self) -> int:
+        return sum(len(pointers(batch)) for batch in self.batches)
+
+    def __bool__(self) -> bool:
+        return self.rows > 0
+
+
+def plan_tidy(storage: Storage, pk: str) -> Plan:
+    """Find the remains in one `HIST#` partition that are older than the grace. Deletes nothing."""
+    cutoff = storage.now() - rows.GRACE
+    batches, session = _survey(storage, pk)
+    if session is None:
+        return Plan(None, [batch for batch in batches if layout.last_at(batch) < rows.micros(cutoff)])
+    if min(rows.seconds_at(session, layout.CLEARED), rows.seconds_at(session, layout.EXPIRES)) < cutoff:
+        return Plan(session, batches)
+    settled = rows.seconds_at(session, layout.CREATED) < cutoff
+    return Plan(None, _outside(session, batches) if settled else [])
+
+
+def tidy(storage: Storage, plan: Plan) -> None:
+    """Carry out a plan, however old it is. Safe to repeat, and to interrupt."""
+    batches = plan.batches
+    if plan.session is not None:
+        # The session's row goes first, so that no clock, however slow, finds a session with batches missing.
+        outcome = storage.write(Delete(key_of(plan.session), layout.as_read(plan.session)))
+        if not outcome and rows.ours(outcome.old):
+            batches = _outside(outcome.old, batches)
+    _delete(storage, batches)
+
+
+def erase_remains(storage: Storage, pk: str) -> None:
+    """Delete, with no grace, the batches and objects of every generation but the current one."""
+    batches, session = _survey(storage, pk)
+    _delete(storage, _outside(session, batches))
+
+
+def _survey(storage: Storage, pk: str) -> tuple[list[Row], Row | None]:
+    """A partition's batches without their payloads, and then, in that order, its session's row."""
+    batches = list(storage.rows(starting(pk, layout.BATCH_PREFIX), attributes=[layout.MESSAGES + POINTER]))
+    return batches, storage.get(layout.session_key(pk))
+
+
+def _outside(session: Row | None, batches: Iterable[Row]) -> list[Row]:
+    current = (session or {}).get(layout.GENERATION)
+    return [batch for batch in batches if layout.generation_of(batch) != current]
+
+
+def _delete(storage: Storage, batches: list[Row]) -> None:
+    # `replaces` names the object even when the answer that would have is lost.
+    storage.pool.map(
+        lambda batch: storage.write(Delete(key_of(batch), rows.OURS_OR_ABSENT), replaces=[batch]), batches
+    )

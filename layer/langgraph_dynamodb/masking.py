@@ -1,0 +1,124 @@
+"""A logging filter that masks secrets."""
+
+import logging
+import re
+import traceback
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .errors import invalid
+
+MASK = "[masked]"
+
+# Matched against the end of a key, so `access_token` is a secret and `input_tokens` is not.
+_KEYS = (
+    "password passwd passphrase secret token authorization cookie credential credentials signature"
+    " api_key access_key secret_key private_key aes_key secret_string"
+)
+_VALUES = (
+    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"\b(?:Bearer|bearer|Basic) [\w.~+/=-]{12,}",
+    r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*",
+    r"\b(?:sk-|gh[opsur]_|github_pat_|xox[abprs]-|lsv2_)[\w-]{16,}",
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)",
+    r"(?<=://)[^\s/:@]*:[^\s/@]+(?=@)",
+)
+_ASSIGNED = (
+    r"""(["']?[ \t]*[:=][ \t]*)(?:b?"(?:\\.|[^"\\])*"|b?'(?:\\.|[^'\\])*'|(?:(?:Bearer|Basic) )?[^\s,;&]+)"""
+)
+_MAX_DEPTH = 20
+_STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({})))
+
+
+class SecretFilter(logging.Filter):
+    """Masks secret-looking keys and values in a record's message, extras and exception.
+
+    Add it to a handler: a logger's filters never see the records of its children. The objects that were
+    logged are left as they are.
+
+    Args:
+        keys: More names whose values are secret. Case, `_` and `-` are ignored, and a longer name that ends
+            in one counts too.
+        values: More regular expressions for secrets, wherever they stand.
+    """
+
+    def __init__(self, *, keys: Iterable[str] = (), values: Iterable[str | re.Pattern[str]] = ()) -> None:
+        super().__init__()
+        for field, given in (("keys", keys), ("values", values)):
+            if isinstance(given, str) or not isinstance(given, Iterable):
+                raise invalid(field, "must be a list")
+        names = "|".join(_spellings(key) for key in (*_KEYS.split(), *keys))
+        self._key = re.compile(rf"(?:{names})\Z", re.IGNORECASE)
+        self._assignment = re.compile(f"({names}){_ASSIGNED}", re.IGNORECASE)
+        try:
+            self._values = [re.compile(value) for value in (*_VALUES, *values)]
+        except (re.error, TypeError) as error:
+            raise invalid("values", f"must hold regular expressions: {error}") from error
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        try:
+            self._mask_record(record)
+        except Exception as error:
+            # Logging must not fail its caller, and the handler's own report would print the arguments.
+            record.msg = f"A log record was withheld, because masking it raised {type(error).__name__}"
+            record.args, record.exc_info, record.exc_text = (), None, None
+            for name in _extras(record):
+                setattr(record, name, MASK)
+        return True
+
+    def _mask_record(self, record: logging.LogRecord) -> None:
+        if record.args:
+            if isinstance(record.args, Mapping):
+                record.args = self._mask(record.args)
+            else:
+                record.args = tuple(self._mask(a) if isinstance(a, Mapping) else a for a in record.args)
+            record.msg, record.args = record.getMessage(), ()
+        record.msg = self._mask(record.msg)
+        for name in _extras(record):
+            setattr(record, name, self._mask_member(name, getattr(record, name), 0))
+        record.stack_info = record.stack_info and self._mask_text(record.stack_info)
+        record.exc_text = record.exc_text and self._mask_text(record.exc_text)
+        if record.exc_info and (error := record.exc_info[1]):
+            report = "".join(traceback.format_exception(error))
+            if (masked := self._mask_text(report)) != report:
+                # Formatters render the exception themselves, so they get a namesake that holds the report.
+                namesake = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
+                record.exc_info = (namesake, namesake(masked), None)
+
+    def _mask(self, value: Any, depth: int = 0) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
+        if depth > _MAX_DEPTH:
+            return MASK
+        if isinstance(value, Mapping):
+            return {key: self._mask_member(key, member, depth + 1) for key, member in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(self._mask(member, depth + 1) for member in value)
+        text = str(value)
+        masked = self._mask_text(text)
+        return value if masked == text else masked
+
+    def _mask_member(self, key: object, value: Any, depth: int) -> Any:
+        return MASK if self._key.search(str(key)) else self._mask(value, depth)
+
+    def _mask_text(self, text: str) -> str:
+        for pattern in self._values:
+            text = pattern.sub(MASK, text)
+        return self._assignment.sub(_mask_assigned, text)
+
+
+def _mask_assigned(match: re.Match[str]) -> str:
+    quote = match[0][-1] if match[0][-1] in "\"'" else ""
+    return f"{match[1]}{match[2]}{quote}{MASK}{quote}"
+
+
+def _spellings(key: object) -> str:
+    """A pattern for a name however its words are joined."""
+    letters = re.sub(r"[-_ ]", "", key) if isinstance(key, str) else ""
+    if not letters:
+        raise invalid("keys", "must hold names")
+    return "[-_]?".join(map(re.escape, letters))
+
+
+def _extras(record: logging.LogRecord) -> list[str]:
+    return [name for name in vars(record) if name not in _STANDARD_ATTRIBUTES]
