@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..aws import scope
@@ -12,8 +12,19 @@ from ..errors import DynamoDBLangGraphError, ErrorCode
 from . import rows
 from .engine import Storage
 
+_SHORTEST_POLL = 0.02
 _LONGEST_POLL = 0.5
 _RELEASE_SECONDS = 0.5
+_UNHURRIED_RELEASE_SECONDS = 10
+
+
+def pauses(storage: Storage, wait: float) -> Iterator[float]:
+    """The pauses between tries for a lease, until `wait` seconds have passed since the first try failed."""
+    give_up, pause = storage.now() + wait, _SHORTEST_POLL
+    while (left := give_up - storage.now()) > 0:
+        scope.check(after=min(pause, left), operation="lock", table=storage.table.name)
+        yield min(pause, left)
+        pause = min(pause * 2, _LONGEST_POLL)
 
 
 class Lease:
@@ -26,26 +37,27 @@ class Lease:
         self._token = rows.new_id()
         self._held = equal("token", self._token)
         self._renew_at = 0.0
+        self._maybe_ours = False
         # Transactions that check the same row cancel each other, so this holder's take turns.
         self._turn = threading.Lock()
 
     def acquire(self, wait: float = 0.0) -> bool:
         """Take the lease, trying for up to `wait` seconds. False if someone else still holds it."""
         storage = self._storage
-        give_up, delay = storage.now() + wait, 0.02
+        waits = pauses(storage, wait)
         while True:
             now = storage.now()
             lapsed = rows.OURS & Expression("#until <= ?", rows.micros(now))
+            self._maybe_ours = True  # Stays so if the answer is lost.
             outcome = storage.write(Put(self._key, self._term(now), absent() | self._held | lapsed))
             if outcome:
                 self._renew_at = now + self._seconds / 2
                 return True
+            self._maybe_ours = False
             rows.require_ours(outcome.old)
-            if now >= give_up:
+            if (pause := next(waits, None)) is None:
                 return False
-            scope.check(after=delay, operation="lock", table=storage.table.name)
-            storage.connection.clock.sleep(min(delay, give_up - now))
-            delay = min(delay * 2, _LONGEST_POLL)
+            storage.connection.clock.sleep(pause)
 
     def write(self, *actions: Action, replaces: Iterable[Row | None] = (), **options: Any) -> Outcome:
         """`Storage.write`, in a transaction that requires the lease and extends it once half has passed."""
@@ -63,8 +75,10 @@ class Lease:
 
     def release(self) -> None:
         """Give the lease up, even past a deadline. One that someone else has taken over is left to them."""
-        with self._turn, scope.reprieve(_RELEASE_SECONDS):
-            self._storage.write(Delete(self._key, self._held))
+        seconds = _UNHURRIED_RELEASE_SECONDS if scope.time_left() is None else _RELEASE_SECONDS
+        with self._turn, scope.reprieve(seconds):
+            if self._maybe_ours:
+                self._storage.write(Delete(self._key, self._held))
 
     def _term(self, now: float) -> Row:
         until = now + self._seconds

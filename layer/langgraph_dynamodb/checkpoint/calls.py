@@ -1,0 +1,134 @@
+"""A call's config, checked and taken apart; and what the process remembers between calls."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..aws.items import Key, Row
+from ..errors import invalid
+from ..storage import keys, rows
+from . import layout
+from .layout import Place
+from .memory import Recent
+from .threads import Thread, Threads
+from .timeline import Frame
+
+_TIP_BYTES = 32 << 20
+_THREADS = 2048
+_CHECKPOINTS = 8192
+
+
+def configurable(config: Any, field: str = "config") -> Mapping[str, Any]:
+    found = config.get("configurable", {}) if isinstance(config, Mapping) else None
+    if not isinstance(found, Mapping):
+        raise invalid(field, 'must look like {"configurable": {"thread_id": ...}}')
+    return found
+
+
+def checkpoint_id_in(config: Any, field: str = "config") -> str | None:
+    given = configurable(config, field).get("checkpoint_id")
+    return layout.as_checkpoint_id("checkpoint_id", given) if given else None
+
+
+@dataclass(frozen=True)
+class Call:
+    thread_id: str
+    namespace: str
+    checkpoint_id: str | None
+    place: Place
+    owner: str | None
+    in_run: bool
+    """LangGraph's loop is calling, so the run's `get_tuple` came first."""
+    nested: bool
+    """That loop is a subgraph's, inside a run that has already begun."""
+
+    @classmethod
+    def parse(cls, config: Any, owner_key: str | None = None) -> "Call":
+        given = configurable(config)
+        if given.get("thread_id") is None:
+            raise invalid("thread_id", 'is missing; pass {"configurable": {"thread_id": ...}}')
+        thread_id = keys.as_id("thread_id", given["thread_id"])
+        namespace = keys.as_id("checkpoint_ns", given.get("checkpoint_ns") or "")
+        owner = given.get(owner_key) if owner_key else None
+        return cls(
+            thread_id,
+            namespace,
+            checkpoint_id_in(config),
+            Place(layout.thread_pk(thread_id), keys.segment(namespace)),
+            None if owner is None else keys.as_id(str(owner_key), owner),
+            # These are LangGraph's own keys. Without them a call costs a request more, and is still right.
+            in_run="__pregel_runtime" in given,
+            nested="__pregel_task_id" in given and bool(namespace),
+        )
+
+    def config(self, checkpoint_id: str) -> Any:
+        return config_for(self.thread_id, self.namespace, checkpoint_id)
+
+
+def config_for(thread_id: str, namespace: str, checkpoint_id: str) -> Any:
+    return {
+        "configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+    }
+
+
+class Sighting(NamedTuple):
+    """A checkpoint as this process last saw it."""
+
+    thread: Thread
+    row: Row | None
+    """Its outline; `None` if it has not been read, or was not there."""
+    visible_at: float = -math.inf
+    """When it was last known to be visible. Nothing that it needs is deleted for a grace after that."""
+    sought_in_vain: bool = False
+    """`get_tuple` found no such checkpoint, so a run that names it as its parent starts afresh."""
+
+    def lease_ends(self) -> float:
+        return self.visible_at + rows.LEASE
+
+
+class Memory:
+    """Bytes and plain attributes only, never a live object. Losing any of it costs requests, not data."""
+
+    def __init__(self) -> None:
+        self.tips: Recent[Frame] = Recent(_TIP_BYTES, lambda frame: len(frame.plain) + 512)
+        self.sightings: Recent[Sighting] = Recent(_CHECKPOINTS)
+        self.feeders: Recent[dict[str, frozenset[str]]] = Recent(_THREADS)
+        """For a checkpoint, the channels that each of its stored tasks wrote."""
+        self._threads: Recent[Thread] = Recent(_THREADS)
+        self._runs: Recent[Thread] = Recent(_THREADS)
+
+    def saw_thread(self, call: Call, row: Row | None, now: float) -> Thread:
+        """Take in a reading of the thread's row, and give the life that the call's writes belong to."""
+        pk = call.place.pk
+        if call.nested and (run := self._runs.get(pk)) and (run.see(row, now) or run.row is not None):
+            return run
+        thread = self._threads.get(pk)
+        if thread is None or not thread.see(row, now):
+            thread = self._threads.put(pk, Thread(call.thread_id, row, now))
+        thread.refreshed = -math.inf
+        if call.in_run:
+            self._runs.put(pk, thread)
+        return thread
+
+    def sighting(self, call: Call, sort_key: str) -> Sighting | None:
+        """A run stays with the life that it read; any other caller gets the latest."""
+        found = self.sightings.get(call.place.key(sort_key))
+        return found if found and (call.in_run or found.thread is self._threads.get(call.place.pk)) else None
+
+    def vouch(self, parent: Key, thread: Thread) -> None:
+        """A visible checkpoint names this parent, so if it is gone it was pruned, and not erased."""
+        found = self.sightings.get(parent)
+        if found is None or found.thread is not thread:
+            self.sightings.put(parent, Sighting(thread, None))
+
+    def life(self, call: Call, threads: Threads, now: float) -> Thread:
+        """The life for a write that has nothing to inherit from: the one its run read, or else the latest."""
+        running = self._runs.get(call.place.pk) if call.in_run else None
+        return running or self.saw_thread(call, threads.read(call.place.pk), now)
+
+    def forget_thread(self, pk: str) -> None:
+        for thread in (self._threads.pop(pk), self._runs.get(pk)):
+            if thread:
+                thread.doubt()
+        self.tips.pop(Place(pk, ""))

@@ -1,0 +1,295 @@
+"""Putting a checkpoint: one conditional write of a delta where that is safe, and otherwise a keyframe."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import Checkpoint
+
+from ..aws.items import Key, Put, Row, unchanged
+from ..aws.retry import WindowClosed
+from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..storage import keys, rows
+from ..storage.codec import Codec, Sealed
+from ..storage.engine import RowChanged, Storage
+from ..storage.objects import POINTER
+from . import layout, retention
+from .calls import Call, Memory, Sighting
+from .layout import GENERATION, REPLACEMENT, REVISION, WRITE_ID
+from .threads import Thread, Threads, erased
+from .timeline import Frame, Timeline, missing
+from .transcripts import TranscriptPut
+
+# A chain ends when its deltas outweigh its keyframe, or when replaying it would take too long.
+_MIN_CHAIN_BYTES = 256 * 1024
+_MAX_REPLAY_BYTES = 512 << 20
+_FIRST_STEP = -1
+
+
+class CheckpointPut:
+    """One call to `put`. Making one checks and serializes the arguments, without a request."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        codec: Codec,
+        threads: Threads,
+        memory: Memory,
+        call: Call,
+        checkpoint: Checkpoint,
+        metadata: Mapping[str, Any],
+        new_versions: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get("channel_values"), Mapping):
+            raise invalid("checkpoint", "must be a LangGraph checkpoint, with its channel_values")
+        self._storage, self._codec, self._threads, self._memory, self._call = (
+            storage,
+            codec,
+            threads,
+            memory,
+            call,
+        )
+        self.id = layout.as_checkpoint_id("checkpoint_id", checkpoint.get("id"))
+        self._key = call.place.key(call.place.checkpoint(self.id))
+        self._parent_id = call.checkpoint_id
+        values = checkpoint["channel_values"]
+        self._transcripts = TranscriptPut(codec, values, new_versions)
+        self._plain = codec.dump(
+            {**checkpoint, "channel_values": {**values, **self._transcripts.refs()}}, "checkpoint"
+        )
+        self._metadata = codec.encode(metadata, "metadata")
+        self._run = None if metadata.get("run_id") is None else keys.segment(str(metadata["run_id"]))
+        self._first_step = metadata.get("step") == _FIRST_STEP
+        self._valueless = {
+            keys.segment(c): c for c in checkpoint.get("channel_versions", ()) if c not in values
+        }
+        self._counted = set(metadata.get("counters_since_delta_snapshot") or ())
+        self._write_id = rows.new_id()
+        self._keyframe: Sealed | None = None
+        # What refused writes have shown: dead rows to overwrite, or the live checkpoint with this id.
+        self._dead: dict[Key, Row] = {}
+        self._stored: Row | None = None
+        self._landed_late: Row | None = None
+
+    def store(self) -> None:
+        try:
+            for _ in self._storage.requester.rounds("put", patience=2):
+                try:
+                    if self._attempt():
+                        return
+                except (WindowClosed, RowChanged):
+                    continue
+        except DynamoDBLangGraphError as error:
+            if self._landed_late and error.code in (ErrorCode.CONFLICT, ErrorCode.EXPIRED_ANCESTOR):
+                retention.hide(self._storage, [self._landed_late])  # What it builds on is gone.
+            raise
+
+    def _attempt(self) -> bool:
+        storage, call = self._storage, self._call
+        parent, fresh_start = self._find_parent()
+        thread = parent.thread
+        origins = self._origins(None if fresh_start else parent.row)
+        base = self._base(parent)
+        frame, base = self._frame(base)
+        storage.check_fits(Put(self._key, {layout.FRAME: frame, layout.METADATA: self._metadata}))
+        if self._threads.prepare(thread, call.owner):
+            return False  # The horizon may have moved, and with it what this row may depend on.
+        dependent = not fresh_start and self._parent_id is not None and bool(origins or self._transcripts)
+        if dependent:
+            parent = self._secure(parent, required=bool(origins))
+        now = storage.now()
+        timeline = Timeline(storage, self._codec, call.place, self._as_seen(thread))
+        row = thread.stamp(now) | self._key.row() | self._lineage(parent, origins, fresh_start)
+        row |= {
+            layout.METADATA: self._metadata,
+            layout.RUN: self._run,
+            layout.EXPIRES: self._threads.expiry(now),
+        }
+        if self._stored:
+            writes = {self._key: self._replacement(timeline, thread, self._stored, row)}
+        else:
+            pointers, added = self._transcripts.plan(timeline, parent.row, thread.horizon)
+            row |= {WRITE_ID: self._write_id, layout.FRAME: frame, layout.TRANSCRIPTS: pointers or None}
+            row |= {layout.KEYFRAME: base and base.keyframe_id, "ns": keys.original(call.namespace)}
+            stamp = thread.stamp(now) | {WRITE_ID: self._write_id}
+            writes = {self._key: row} | {key: values | stamp for key, values in added.items()}
+        lease_ends = parent.lease_ends() if base or (dependent and parent.row) else now + rows.LEASE
+        if not self._commit(thread, writes, lease_ends):
+            return False
+        self._memory.sightings.put(self._key, Sighting(thread, layout.outline(writes[self._key]), now))
+        if not self._stored:
+            self._memory.tips.put(call.place, Frame.of(row, self._plain, len(frame), base))
+        return True
+
+    def _commit(self, thread: Thread, writes: dict[Key, Row], lease_ends: float) -> bool:
+        standing = {**self._dead, self._key: self._stored or self._dead.get(self._key)}
+        puts = [
+            Put(key, values, unchanged(standing.get(key), GENERATION, WRITE_ID, REVISION, rows.TTL))
+            for key, values in writes.items()
+        ]
+        replaced = [standing.get(key) for key in writes]
+        outcome = self._threads.commit(
+            thread, self._call.owner, *puts, replaces=replaced, not_after=lease_ends
+        )
+        found = outcome.old
+        if outcome or (found and found.get(REVISION, found.get(WRITE_ID)) == self._write_id):
+            if self._storage.now() <= lease_ends:
+                return True
+            # Frozen in mid-request: the parent may have been deleted first. Stand alone, as a replacement.
+            self._stored = self._storage.get(self._key)
+            self._landed_late = self._landed_late or self._stored
+            self._write_id = rows.new_id()
+            return False
+        key = puts[outcome.refused or 0].key
+        self._dead.pop(key, None)
+        self._stored = None
+        if found and self._threads.may_overwrite(thread, found):
+            self._dead[key] = found
+        elif found and key != self._key:
+            raise self._transcripts.refusal(found)
+        else:
+            self._stored = found
+        return False
+
+    @staticmethod
+    def _as_seen(thread: Thread) -> Row:
+        return {GENERATION: thread.generation}
+
+    def _find_parent(self) -> tuple[Sighting, bool]:
+        """The parent, and whether this checkpoint starts afresh although it names one."""
+        call, memory = self._call, self._memory
+        if self._parent_id == self.id:
+            # A tuple put back under its own config keeps the parent that it has.
+            self._parent_id = (self._storage.table.get(self._key, layout.OUTLINE) or {}).get(layout.PARENT)
+            self._parent_id = None if self._parent_id == self.id else self._parent_id
+        if self._parent_id is None:
+            return Sighting(memory.life(call, self._threads, self._storage.now()), None), False
+        sort_key = call.place.checkpoint(self._parent_id)
+        seen = memory.sighting(call, sort_key)
+        if seen and (seen.row or (seen.sought_in_vain and not self._origins(None))):
+            return seen, seen.sought_in_vain
+        parent = self._read_parent(sort_key, seen.thread if seen else None)
+        if not (seen or parent.row or self._first_step) and parent.thread.generation is not None:
+            raise erased()
+        return parent, self._first_step and parent.visible_at == -math.inf
+
+    def _read_parent(self, sort_key: str, thread: Thread | None) -> Sighting:
+        storage, place = self._storage, self._call.place
+        now = storage.now()
+        thread_row, row = storage.pool.gather(
+            lambda: self._threads.read(place.pk),
+            lambda: storage.table.get(place.key(sort_key), ("PK", "SK", rows.VERSION, *layout.OUTLINE)),
+        )
+        thread = thread or self._memory.saw_thread(self._call, thread_row, now)
+        if not thread.see(thread_row, now) and layout.generation_of(thread_row) != thread.generation:
+            raise erased()
+        if thread.restart and not self._first_step:
+            raise erased()
+        if thread.restart or not rows.ours(row) or not layout.counts(row, thread.generation, now):
+            return Sighting(thread, None)
+        visible = layout.HIDDEN not in row and not layout.lapsed(row, now)
+        return self._memory.sightings.put(
+            place.key(sort_key), Sighting(thread, row, now if visible else -math.inf)
+        )
+
+    def _origins(self, parent: Row | None) -> dict[str, str]:
+        """For each DeltaChannel that this checkpoint holds no value of, the oldest ancestor it needs."""
+        if self._parent_id is None or (parent is None and self._first_step):
+            return {}
+        inherited = (parent or {}).get(layout.ORIGINS, {})
+        return {
+            name: inherited.get(name, self._parent_id)
+            for name, channel in self._valueless.items()
+            if channel in self._counted or name in inherited
+        }
+
+    def _lineage(self, parent: Sighting, origins: dict[str, str], fresh_start: bool) -> Row:
+        feeders = 0
+        if origins and parent.row:
+            channels = {self._valueless[name] for name in origins}
+            tasks = self._memory.feeders.get((parent.thread, parent.row["SK"])) or {}
+            feeders = sum(not channels.isdisjoint(written) for written in list(tasks.values()))
+        return {
+            layout.PARENT: self._parent_id,
+            layout.ORIGINS: origins or None,
+            layout.FEEDERS: feeders or None,
+            layout.FRESH_START: fresh_start or None,
+        }
+
+    def _holds(self, parent: Sighting) -> bool:
+        """Whether the parent, and all it needs, will outlast both this write and the row it leaves."""
+        return (
+            parent.row is not None
+            and self._storage.now() < parent.lease_ends()
+            and rows.kept_until(parent.row) >= parent.thread.horizon
+        )
+
+    def _secure(self, parent: Sighting, required: bool) -> Sighting:
+        """Make `_holds` true of a parent that this checkpoint cannot be read without."""
+        if self._holds(parent):
+            return parent
+        storage, place, thread = self._storage, self._call.place, parent.thread
+        sort_key = place.checkpoint(self._parent_id or "")
+        if self._holds(parent := self._read_parent(sort_key, thread)):
+            return parent
+        now = storage.now()
+        outline = retention.read_outline(storage, place.pk, thread.generation, f"{place.namespace}#")
+        # Not visible is enough if something needs it that will be spared for two more leases.
+        row = outline.states(outline.in_use(now + 2 * rows.LEASE - rows.GRACE)).get(sort_key)
+        if row and retention.renew(storage, outline, [row], thread.horizon):
+            return Sighting(thread, row, now)
+        if required:
+            raise missing("the parent that this checkpoint builds on")
+        return Sighting(thread, None)
+
+    def _base(self, parent: Sighting) -> Frame | None:
+        """The frame to encode against, if a delta is safe and its chain has room."""
+        tip = self._memory.tips.get(self._call.place)
+        if not (tip and parent.row and self._holds(parent)) or self._stored:
+            return None
+        is_parent = (tip.sort_key, tip.write_id) == (parent.row["SK"], parent.row[WRITE_ID])
+        has_room = tip.depth < min(layout.MAX_CHAIN_FRAMES, _MAX_REPLAY_BYTES // len(self._plain))
+        compressing = self._storage.payloads.compression_level is not None
+        return tip if is_parent and has_room and compressing and tip.sort_key < self._key.sk else None
+
+    def _frame(self, base: Frame | None) -> tuple[Sealed, Frame | None]:
+        if base:
+            delta = self._codec.seal(self._plain, "checkpoint", base.plain)
+            if base.delta_bytes + len(delta) <= max(_MIN_CHAIN_BYTES, base.keyframe_bytes):
+                return delta, base
+        self._keyframe = self._keyframe or self._codec.seal(self._plain, "checkpoint")
+        return self._keyframe, None
+
+    def _replacement(self, timeline: Timeline, thread: Thread, stored: Row, row: Row) -> Row:
+        """The row for a new put of a stored id. Its frame stays, since children may be encoded against it."""
+        self._transcripts.check_replay(timeline, stored)
+        if rows.kept_until(stored) < thread.horizon:
+            place = timeline.place
+            outline = retention.read_outline(
+                self._storage, place.pk, thread.generation, f"{place.namespace}#"
+            )
+            needed = outline.needs([stored]).values()
+            retention.renew_rows(
+                self._storage, (r for r in needed if r["SK"] != stored["SK"]), thread.horizon
+            )
+        is_delta = layout.KEYFRAME in stored
+        replacement = stored | row | {REVISION: self._write_id, layout.HIDDEN: None}
+        replacement |= {REPLACEMENT: None, REPLACEMENT + POINTER: None}
+        replacement[rows.TTL] = rows.ttl_value(max(thread.horizon, rows.kept_until(stored)))
+        if is_delta:
+            replacement[layout.BASE] = stored.get(layout.BASE) or stored[layout.PARENT]
+        if not self._transcripts:
+            replacement[layout.TRANSCRIPTS] = None
+        # The frame itself serves if it has the same bytes, and nothing may be deleting its chain.
+        at_risk = is_delta and (self._landed_late or not timeline.visible(stored) or REVISION in stored)
+        if at_risk or not self._is_stored(timeline, stored):
+            replacement[REPLACEMENT] = self._keyframe
+        return replacement
+
+    def _is_stored(self, timeline: Timeline, stored: Row) -> bool:
+        try:
+            return timeline.frame(dict(stored)).plain == self._plain
+        except DynamoDBLangGraphError as error:
+            if error.code not in (ErrorCode.EXPIRED_ANCESTOR, ErrorCode.CORRUPT_PAYLOAD):
+                raise
+            return False
