@@ -1,0 +1,95 @@
+"""A fixed round trip in front of the emulator, served by a process of its own.
+
+An answer leaves one round trip after its request arrived, and the emulator works meanwhile. A read that
+was already answered since the last write is answered from memory, so a rehearsal takes the emulator out of
+a read's time altogether. The time for which it still holds an answer up is counted as `overdue`.
+"""
+
+import contextlib
+import ctypes
+import multiprocessing
+import threading
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+
+from .relay import Message, Upstream, serve
+
+DYNAMODB_SECONDS = 0.005
+S3_SECONDS = 0.025
+_READS = {"GetItem", "BatchGetItem", "Query", "Scan", "DescribeTable", "GET", "HEAD"}
+
+
+class Shared(ctypes.Structure):
+    _fields_ = (("rehearsing", ctypes.c_bool), ("overdue", ctypes.c_double), ("bytes_sent", ctypes.c_int64))
+
+
+class _Network:
+    def __init__(self, emulator: str, shared: Shared) -> None:
+        self._upstream = Upstream(emulator)
+        self._shared = shared
+        self._known: dict[object, Message] = {}
+        self._overdue_until = 0.0
+        self._lock = threading.Lock()
+
+    def answer(self, request: Message) -> Message:
+        due = time.perf_counter() + (DYNAMODB_SECONDS if request.operation else S3_SECONDS)
+        response = self._fetch(request)
+        if not self._shared.rehearsing:
+            with self._lock:
+                now = time.perf_counter()
+                self._shared.bytes_sent += len(request.body)
+                if now > due:  # Answers that are late together count once.
+                    self._shared.overdue += now - max(due, self._overdue_until)
+                    self._overdue_until = now
+            time.sleep(max(0, due - time.perf_counter()))
+        return response
+
+    def _fetch(self, request: Message) -> Message:
+        if (request.operation or request.method) not in _READS:
+            response = self._upstream.send(request)
+            self._known = {}
+            return response
+        known = self._known  # A write that ends meanwhile discards this dictionary, and our answer with it.
+        key = (request.start, request.operation, request.headers.get("range"), request.body)
+        if key not in known:
+            known[key] = self._upstream.send(request)
+        return known[key]
+
+
+def _run(emulator: str, shared: Shared, parent: Connection) -> None:
+    with serve(_Network(emulator, shared).answer) as endpoint, contextlib.suppress(EOFError):
+        parent.send(endpoint)
+        parent.recv()
+
+
+class Delay:
+    """While it is open, clients that use `endpoint` wait for the round trip.
+
+    It sees only its own traffic: after writing by another way, write through it before reading again.
+    """
+
+    def __init__(self, emulator: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.shared: Shared = context.RawValue(Shared)
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_run, args=(emulator, self.shared, theirs), daemon=True)
+        self._process.start()
+        theirs.close()
+        self.endpoint: str = self._pipe.recv()
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Answer at once, for what is not being timed."""
+        self.shared.rehearsing = True
+        try:
+            yield
+        finally:
+            self.shared.rehearsing = False
+
+    def __enter__(self) -> "Delay":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pipe.close()
+        self._process.join()

@@ -1,0 +1,127 @@
+"""The saver's targets, on the tool agent."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from .capacity import Cost
+from .delay import Delay
+from .meter import Meter, metered
+from .prose import Prose
+from .report import Row, Table
+from .sides import Side, both
+from .timing import Timing, Work, clocked_in_new_process, overdue_note, race, rehearsed
+from .workloads import Conversation, Workload, delta_agent, five_megabytes, question, tool_agent
+
+TURNS = 50
+# Enough to include one keyframe after the first, so that its bytes and time are in the mean.
+LARGE_TURNS = 13
+
+
+def run(endpoint: str) -> Iterator[Table]:
+    with metered(endpoint) as meter, Delay(endpoint) as delay:
+        talks = [Conversation(Workload(), side) for side in both(meter.endpoint)]
+        yield _cost(meter, talks)
+        yield _reading(meter, delay, talks)
+        yield _latency(delay)
+        yield _large_state(delay)
+
+
+def _cost(meter: Meter, talks: list[Conversation]) -> Table:
+    turns = [[meter.cost_of(talk.turn) for _ in range(TURNS)] for talk in talks]
+    totals = [sum(costs, Cost()) for costs in turns]
+    stored = [meter.stored_bytes(talk.side.table, talk.side.table) / 1e6 for talk in talks]
+    requests = [statistics.mean(cost.requests for cost in costs[1:]) for costs in turns]
+    dollars = [[sum(cost.per_million()) for cost in costs] for costs in turns]
+    rows = [
+        Row("Writes, first turn", "units", *(costs[0].write_units for costs in turns), must=2, aim=2.5),
+        Row(f"Writes, {TURNS} turns", "units", *(total.write_units for total in totals), must=10, aim=15),
+        Row(f"Reads, {TURNS} turns", "units", *(total.read_units for total in totals)),
+        Row(f"Stored, {TURNS} turns", "MB", *stored, must=15, aim=25),
+        Row("A warm turn", "requests", *requests, must=2, aim=2.4),
+        Row(f"A million turns, in conversations of {TURNS}", "$", *map(statistics.mean, dollars)),
+    ]
+    return Table("Cost of a conversation", rows, series=dict(zip(("ours", "peer"), dollars, strict=True)))
+
+
+def _reading(meter: Meter, delay: Delay, talks: list[Conversation]) -> Table:
+    on_deltas = [Conversation(Workload(delta_agent), side) for side in both(meter.endpoint)]
+    for talk in on_deltas:
+        for _ in range(20):
+            talk.turn()
+    for talk in (*talks, *on_deltas):
+        talk.forget()
+    delta_requests = [meter.cost_of(talk.state).requests for talk in on_deltas]
+    history_requests = [meter.cost_of(talk.history).requests for talk in talks]
+
+    for talk in talks:
+        talk.move(replace(talk.side, endpoint=delay.endpoint))
+    unseen = race(delay, [talk.unseen_state for talk in talks], 15)
+    fresh = race(delay, [rehearsed(_FirstState(talk.side)) for talk in talks], 3, clocked_in_new_process)
+    history = race(delay, [rehearsed(talk.history) for talk in talks], 1)
+    state, listing = f"`get_state`, {TURNS} turns", f"`get_state_history`, {5 * TURNS} checkpoints"
+    rows = [
+        Row(f"{state}, new process", "ms", *(timing.ms for timing in fresh), must=1.2, aim=2),
+        Row(
+            f"{state}, new saver on open connections",
+            "ms",
+            *(timing.ms for timing in unseen),
+            must=1.2,
+            aim=2,
+        ),
+        Row(listing, "requests", *history_requests, must=100),
+        Row(listing, "ms", *(timing.ms for timing in history), must=8, aim=20),
+        Row(listing, "CPU ms", *(timing.cpu_ms for timing in history)),
+        Row("`get_state`, 20 turns on a DeltaChannel", "requests", *delta_requests, must=30, aim=60),
+    ]
+    return Table("Reading a thread", rows, "A new process makes its clients and its graph within the time.")
+
+
+class _FirstState:
+    def __init__(self, side: Side) -> None:
+        self._side = side
+
+    def __call__(self) -> None:
+        assert len(Conversation(Workload(), self._side).state().values["messages"]) == 4 * TURNS
+
+
+def _without_persistence() -> Callable[[], Work]:
+    """A contender: the same turns on no saver, with the messages so far passed in."""
+    prose = Prose()
+    graph = tool_agent(prose).compile()
+    state = {"messages": []}
+    return lambda: (
+        lambda: state.update(graph.invoke({"messages": state["messages"] + question(prose)["messages"]}))
+    )
+
+
+def _latency(delay: Delay) -> Table:
+    rows: list[Row] = []
+    timings: list[list[Timing]] = []
+    sides = both(delay.endpoint)
+    for mode in ("sync", "async", "exit"):
+        talks = [Conversation(Workload(durability=mode), side, mode) for side in sides]
+        contenders = [*(talk.warm_turn for talk in talks), _without_persistence()]
+        race(delay, contenders, 2)
+        *saved, bare = race(delay, contenders, 20)
+        timings.append(saved)
+        work = f'`durability="{mode}"`'
+        rows.append(Row(work, "ms", *(timing.ms - bare.ms for timing in saved), must=2, aim=2.5))
+        rows.append(Row(work, "CPU ms", *(timing.cpu_ms - bare.cpu_ms for timing in saved)))
+    note = f"Turns 3 to 22, less the same turns with no saver. {overdue_note(*timings)}"
+    return Table("What persistence adds to a warm turn", rows, note)
+
+
+def _large_state(delay: Delay) -> Table:
+    talks = [Conversation(Workload(opening=five_megabytes), side) for side in both(delay.endpoint)]
+    with delay.rehearsal():
+        for talk in talks:
+            talk.turn()
+    timings = race(delay, [talk.warm_turn for talk in talks], LARGE_TURNS)
+    work = "A turn on a 5 MB state"
+    rows = [
+        Row(work, "KB sent", *(timing.bytes_sent / LARGE_TURNS / 1e3 for timing in timings), must=20, aim=50),
+        Row(work, "ms", *(timing.total_ms / LARGE_TURNS for timing in timings), must=2, aim=4),
+    ]
+    note = f"The mean of {LARGE_TURNS} turns after 500 messages of 10,000 characters. {overdue_note(timings)}"
+    return Table("A large state", rows, note)
