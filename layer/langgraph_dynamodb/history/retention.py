@@ -37,8 +37,17 @@ class Plan:
 
 def plan_tidy(storage: Storage, pk: str) -> Plan:
     """Find the remains in one `HIST#` partition that are older than the grace. Deletes nothing."""
-    cutoff = storage.now() - rows.GRACE
-    batches, session = _survey(storage, pk)
+    return _plan(storage.now(), *_survey(storage, pk))
+
+
+def needs_tidy(found: list[Row], now: float) -> bool:
+    """Whether a session is worth a `plan_tidy`, judged from all its rows as a Scan returned them."""
+    session = next((row for row in found if row["SK"] == layout.SESSION_SORT_KEY), None)
+    return bool(_plan(now, [row for row in found if row["SK"].startswith(layout.BATCH_PREFIX)], session))
+
+
+def _plan(now: float, batches: list[Row], session: Row | None) -> Plan:
+    cutoff = now - rows.GRACE
     if session is None:
         return Plan(None, [batch for batch in batches if layout.last_at(batch) < rows.micros(cutoff)])
     if min(rows.seconds_at(session, layout.CLEARED), rows.seconds_at(session, layout.EXPIRES)) < cutoff:
