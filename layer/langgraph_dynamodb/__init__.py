@@ -21,9 +21,15 @@ if TYPE_CHECKING:
     from .history.chat import TimedMessage as TimedMessage
     from .invocation import deadline as deadline
     from .invocation import lambda_invocation as lambda_invocation
+    from .maintenance.backfill import backfill_indexes as backfill_indexes
+    from .maintenance.reconcile import reconcile_vectors as reconcile_vectors
+    from .maintenance.run import JobOptions as JobOptions
+    from .maintenance.run import JobReport as JobReport
+    from .maintenance.sweep import sweep_orphans as sweep_orphans
     from .masking import SecretFilter as SecretFilter
     from .startup import fast_init as fast_init
     from .storage.json_serde import JSON_SERDE as JSON_SERDE
+    from .storage.lifecycle import ensure_s3_lifecycle_rules as ensure_s3_lifecycle_rules
     from .storage.options import IndexOptions as IndexOptions
     from .storage.options import PayloadOptions as PayloadOptions
     from .storage.recency import Page as Page
@@ -49,6 +55,8 @@ _HOMES = {
     "ErrorCode": "errors",
     "IndexOptions": "storage.options",
     "JSON_SERDE": "storage.json_serde",
+    "JobOptions": "maintenance.run",
+    "JobReport": "maintenance.run",
     "ListableVectorBackend": "store.backend",
     "Page": "storage.recency",
     "PayloadOptions": "storage.options",
@@ -64,10 +72,14 @@ _HOMES = {
     "VectorBackend": "store.backend",
     "VectorEntry": "store.backend",
     "VectorMatch": "store.backend",
+    "backfill_indexes": "maintenance.backfill",
     "create_table": "storage.schema",
     "deadline": "invocation",
+    "ensure_s3_lifecycle_rules": "storage.lifecycle",
     "fast_init": "startup",
     "lambda_invocation": "invocation",
+    "reconcile_vectors": "maintenance.reconcile",
+    "sweep_orphans": "maintenance.sweep",
     "track_usage": "aws.scope",
 }
 

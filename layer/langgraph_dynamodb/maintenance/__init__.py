@@ -1,0 +1,1 @@
+"""Resumable jobs: the orphan sweep, vector reconciliation and the index backfill."""

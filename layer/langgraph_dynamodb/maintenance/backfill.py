@@ -1,0 +1,157 @@
+"""The index backfill: listings' keys, store items' vectors, and a restored table's own objects."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..aws.connection import Connection
+from ..aws.items import Row, Update, equal, key_of
+from ..aws.pool import chunks
+from ..aws.retry import RetryPolicy
+from ..errors import invalid, require_type
+from ..storage import rows
+from ..storage.codec import Sealed, Serializer, require_serializer
+from ..storage.engine import Storage
+from ..storage.json_serde import JSON_SERDE
+from ..storage.objects import POINTER
+from ..storage.options import IndexOptions, PayloadOptions
+from ..store.layout import PARTITIONS
+from . import inventory
+from .listings import Listings
+from .partitions import Partitions
+from .run import JobOptions, JobReport, Run, name_of
+from .runner import Job, Phase, Progress, run_job
+
+if TYPE_CHECKING:
+    from langgraph.store.base import IndexConfig
+
+# A call to the model cannot be stopped for the deadline, so each is kept short.
+_ITEMS_PER_CALL = 32
+
+
+def backfill_indexes(
+    table: str | None = None,
+    *,
+    bucket: str | None = None,
+    dry_run: bool = False,
+    owner_key: str | None = None,
+    shards: int | None = None,
+    serde: Serializer | None = None,
+    index: "IndexConfig | None" = None,
+    embedding_model: str | None = None,
+    store_serde: Serializer | None = None,
+    options: JobOptions | None = None,
+    progress: Progress | None = None,
+    retry: RetryPolicy | None = None,
+    payloads: PayloadOptions | None = None,
+    connection: Connection | None = None,
+) -> JobReport:
+    """Give threads and sessions the index keys that they lack, and a restored table its own objects.
+
+    Args:
+        owner_key: The saver's `owner_key`. Threads without an owner get the one in their stored metadata.
+        shards: Move rows to this many shards of the recency index. By default they stay where they are.
+        serde: The saver's serializer, if it is not the default. Only `owner_key` needs it.
+        index: The store's `IndexConfig`. Items that lack this model's vectors are embedded.
+        embedding_model: The store's `embedding_model`, if it sets one.
+        store_serde: The store's serializer, if it is not the default. The rest are as for `sweep_orphans`.
+    """
+    require_type("owner_key", owner_key, str)
+    for given in filter(None, (serde, store_serde)):
+        require_serializer(given)
+    if index is None and embedding_model is not None:
+        raise invalid("embedding_model", "needs index=, which says how items are embedded")
+    vectors = None if index is None else Vectors(index, embedding_model, store_serde or JSON_SERDE)
+    indexes = None if shards is None else IndexOptions(shards=shards)
+    storage = Storage(
+        table, bucket=bucket, retry=retry, payloads=payloads, indexes=indexes, connection=connection
+    )
+
+    def make(run: Run) -> Job:
+        listings = Listings(run, shards is not None, owner_key, serde)
+        return Backfill(run, listings, vectors, [owner_key, shards, vectors and vectors.settings])
+
+    return run_job(make, storage, dry_run, options, progress)
+
+
+class Vectors:
+    """Embeds the store's items. Its module imports LangGraph, so only a backfill with a model loads it."""
+
+    def __init__(self, index: "IndexConfig", model: str | None, serde: Serializer) -> None:
+        from ..store import embedding
+
+        self._embed_rows = embedding.embed_rows
+        self._embedder = embedding.Embedder(index, model)
+        self._serde = serde
+        self.settings = [self._embedder.model, self._embedder.dims]
+
+    def fill(self, run: Run, page: list[Row]) -> None:
+        for items in chunks((row for row in page if row["PK"].startswith(PARTITIONS)), _ITEMS_PER_CALL):
+            run.pace()
+            report = self._embed_rows(
+                run.storage, items, self._embedder, serde=self._serde, dry_run=run.dry_run
+            )
+            run.count("items_embedded", report.embedded)
+            run.failed("store items", "they are damaged, or need the store's serializer", report.unreadable)
+
+
+class Backfill(Job):
+    name = "index_backfill"
+    counters = (
+        *("indexed", "resharded", "owners_added", "thread_rows_added", "unlistable_threads"),
+        *("items_embedded", "objects_copied", "missing_objects"),
+    )
+
+    def __init__(self, run: Run, listings: Listings, vectors: Vectors | None, settings: object) -> None:
+        super().__init__(run)
+        self._listings = listings
+        self._vectors = vectors
+        self._settings = settings
+        # A copy goes to S3 whatever its size: its row may have no room for it.
+        storage, objects = self.storage, self.storage.objects
+        self._copier = Storage(
+            storage.table.name,
+            bucket=objects.bucket.name if objects.enabled else None,
+            retry=storage.requester.policy,
+            payloads=replace(storage.payloads, offload_threshold=1),
+            connection=storage.connection,
+        )
+
+    def settings(self) -> object:
+        return self._settings
+
+    def phases(self) -> list[Phase]:
+        return [self._fill]
+
+    def _fill(self, cursor: Row | None) -> Iterator[Row | None]:
+        run, listings, partitions = self.run, self._listings, Partitions(cursor)
+        for page, after in run.scan(cursor):
+            run.each(listings.index, filter(listings.due, page), name_of)
+            headless = filter(listings.headless, partitions.ended_by(page, after))
+            run.each(listings.add_thread_row, headless, lambda partition: partition.pk)
+            if self._vectors:
+                self._vectors.fill(run, page)
+            run.each(self._copy_objects, filter(self._borrowed, page), name_of)
+            yield after
+
+    def _borrowed(self, row: Row) -> dict[str, str]:
+        """The objects that a row still reads from the table that it was restored from."""
+        named = inventory.live_pointers(self.run, row)
+        return {
+            name: path for name, path in named.items() if not path.startswith(self.storage.objects.root())
+        }
+
+    def _copy_objects(self, row: Row) -> None:
+        storage = self.storage
+        for attribute, path in self._borrowed(row).items():
+            # The original table deletes what its own rows stop naming, so an old version may be all there is.
+            body = storage.objects.download(row, attribute) or inventory.recover(storage, row, attribute)
+            if body is None:
+                if (storage.get(key_of(row)) or {}).get(attribute + POINTER) == path:
+                    inventory.report_missing(self.run, path)
+                continue
+            copy = Update(
+                key_of(row), {attribute: Sealed(body)}, rows.OURS & equal(attribute + POINTER, path)
+            )
+            if self.run.dry_run or self._copier.write(copy):
+                self.run.found("objects_copied", path)

@@ -1,0 +1,55 @@
+"""What the bucket holds: listings, which of many objects are gone, and the old versions of those."""
+
+import json
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..aws.bucket import Bucket
+from ..aws.items import Row
+from ..storage import rows
+from ..storage.engine import Storage
+from ..storage.objects import POINTER, pointers
+from .run import MAX_PAGE_SIZE, Run
+
+logger = logging.getLogger(__name__)
+
+
+def listing(bucket: Bucket, prefix: str, after: str | None, size: int) -> tuple[list[dict[str, Any]], bool]:
+    """One page of the objects under a prefix, in key order, and whether more follow."""
+    start = {"StartAfter": after} if after else {}
+    page = bucket.request("ListObjectsV2", Prefix=prefix, MaxKeys=size, **start)
+    return page.get("Contents", []), page["IsTruncated"]
+
+
+def gone(bucket: Bucket, prefix: str, paths: Iterable[str]) -> Iterator[str]:
+    """Those of `paths` that do not exist. Each listing answers for every path in the range that it covers."""
+    waiting = deque(sorted(paths))  # Code point order is S3's order, that of UTF-8 bytes.
+    while waiting:
+        # Our keys end in a random id, so no other key lies between the path and all but its last character.
+        entries, more = listing(bucket, prefix, waiting[0][:-1], MAX_PAGE_SIZE)
+        listed = {entry["Key"] for entry in entries}
+        reach = max([waiting[0], *listed])
+        while waiting and (not more or waiting[0] <= reach):
+            if (path := waiting.popleft()) not in listed:
+                yield path
+
+
+def live_pointers(run: Run, row: Row) -> dict[str, str]:
+    """The objects that a reader of this row could need, by attribute; none if the job has no bucket."""
+    storage = run.storage
+    return pointers(row) if storage.objects.enabled and rows.kept_until(row) > storage.now() else {}
+
+
+def recover(storage: Storage, row: Row, attribute: str) -> bytes | None:
+    """The content of a row's deleted object, if a versioned bucket still keeps it."""
+    path = row[attribute + POINTER]
+    versions = storage.objects.bucket.request("ListObjectVersions", Prefix=path).get("Versions", [])
+    kept = [version["VersionId"] for version in versions if version["Key"] == path]
+    return storage.objects.download(row, attribute, kept[0]) if kept else None
+
+
+def report_missing(run: Run, path: str) -> None:
+    run.found("missing_objects", path)
+    logger.error("A live row names the object %s, which is gone", json.dumps(path))

@@ -1,0 +1,145 @@
+"""What the three Lambda handlers share: reading an event, logs, metrics and the deadline."""
+
+import json
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from aws_lambda_powertools import Logger
+from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
+
+from ..errors import DynamoDBLangGraphError, invalid
+from ..storage.options import from_environment
+from .run import JobOptions, JobReport
+
+DRY_RUN_VARIABLE = "LANGGRAPH_DYNAMODB_DRY_RUN"
+RATE_VARIABLE = "LANGGRAPH_DYNAMODB_UNITS_PER_SECOND"
+NAMESPACE = "LangGraphDynamoDB"
+
+_SHARED = ("segment", "segments", "units_per_second", "page_size")
+_ENVELOPE = {
+    "version",
+    "id",
+    "detail-type",
+    "source",
+    "account",
+    "time",
+    "region",
+    "resources",
+    "replay-name",
+}
+_KINDS = {bool: "true or false", int: "an integer", str: "a string", list: "a list"}
+# Time for the last save, releasing the lease and returning the report.
+_RESERVE_SECONDS = 3
+
+logger = Logger(service=from_environment("POWERTOOLS_SERVICE_NAME") or "langgraph-dynamodb")
+
+
+def invoke(job: Callable[..., JobReport], event: object, context: Any, **own: type) -> dict[str, Any]:
+    """Run `job` with the event's options, of which `own` gives the job's own and their types."""
+    logger.append_keys(function_request_id=getattr(context, "aws_request_id", None))
+    try:
+        given = parse(event, {"dry_run": bool, **dict.fromkeys(_SHARED, int), **own})
+        given = (
+            setting("dry_run", DRY_RUN_VARIABLE, bool)
+            | setting("units_per_second", RATE_VARIABLE, int)
+            | given
+        )
+        shared = {name: given.pop(name) for name in _SHARED if name in given}
+        with _structured_logs():
+            report = job(options=JobOptions(time_limit=_time_limit(context), **shared), **given)
+    except DynamoDBLangGraphError as error:
+        logger.error(error.message, code=error.code, **vars(error.context))
+        raise
+    _publish(report)
+    return report.as_dict()
+
+
+def parse(event: object, known: Mapping[str, type]) -> dict[str, Any]:
+    """An event's options: its `detail` if it has one, or else the event itself."""
+    options = event
+    if isinstance(event, dict) and "detail" in event:
+        # A `dry_run` beside `detail` must not pass unnoticed.
+        for name in sorted(event.keys() - _ENVELOPE - {"detail"}):
+            raise invalid(
+                json.dumps(name)[1:-1], "is not part of an EventBridge event; options go in `detail`"
+            )
+        options = event["detail"]
+    if isinstance(options, str):
+        options = _from_json(options)
+    if options is None:
+        return {}
+    if not isinstance(options, dict):
+        raise invalid("event", "must hold its options as a JSON object")
+    for name, value in options.items():
+        if name not in known:
+            raise invalid(
+                json.dumps(name)[1:-1], f"is not an option; the options are {', '.join(sorted(known))}"
+            )
+        if type(value) is not known[name]:
+            raise invalid(name, f"must be {_KINDS[known[name]]}")
+    return dict(options)
+
+
+def setting(option: str, variable: str, kind: type) -> dict[str, Any]:
+    """The option that a variable of the stack sets, if it is set."""
+    if (text := from_environment(variable)) is None:
+        return {}
+    value = text if kind is str else _from_json(text)
+    if type(value) is not kind:
+        raise invalid(variable, f"must be {_KINDS[kind]}")
+    return {option: value}
+
+
+def imported(option: str, variable: str) -> dict[str, Any]:
+    """The option that a variable gives as `module:name`: that object, or what it returns if it is callable.
+
+    Import paths come from the function's settings alone, so that whoever may invoke it cannot choose code.
+    """
+    if (path := from_environment(variable)) is None:
+        return {}
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise invalid(variable, f"must be module:name, in the function or its layer ({error})") from error
+    return {option: found() if callable(found) else found}
+
+
+def _from_json(text: str) -> object:
+    """The value that `text` holds; text that is not JSON stays text, which its reader then refuses."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+@contextmanager
+def _structured_logs() -> Iterator[None]:
+    """Send the package's own log records through Powertools, and not also through the runtime's handler."""
+    package = logging.getLogger(__name__.partition(".")[0])
+    propagated, package.propagate = package.propagate, False
+    package.addHandler(logger.registered_handler)
+    try:
+        yield
+    finally:
+        package.removeHandler(logger.registered_handler)
+        package.propagate = propagated
+
+
+def _time_limit(context: Any) -> timedelta | None:
+    if context is None:
+        return None
+    left = context.get_remaining_time_in_millis() / 1000
+    return timedelta(seconds=max(left - _RESERVE_SECONDS, left / 2, 0.001))
+
+
+def _publish(report: JobReport) -> None:
+    logger.info(f"{report.job}: {report.status}", report=report.as_dict())
+    metrics = EphemeralMetrics(namespace=NAMESPACE, service=logger.service)
+    metrics.add_dimension("job", report.job)
+    for name, count in {**report.new_counts, "passes_done": int(report.done)}.items():
+        metrics.add_metric(name, MetricUnit.Count, count)
+    metrics.flush_metrics()

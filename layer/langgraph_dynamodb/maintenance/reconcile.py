@@ -1,0 +1,94 @@
+"""Vector reconciliation over the whole store. What a page needs is the store's own business."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..aws.connection import Connection
+from ..aws.items import Expression, Row
+from ..aws.retry import RetryPolicy
+from ..storage.engine import Storage
+from ..storage.options import PayloadOptions
+from ..store import layout, reconcile
+from ..store.backend import VectorBackend, require_backend
+from .run import JobOptions, JobReport, Run
+from .runner import Job, Phase, Progress, run_job
+
+_COUNTERS = {
+    "items": "items_checked",
+    "entries": "entries_checked",
+    "missing": "missing_vectors",
+    "stale": "stale_vectors",
+    "orphaned": "orphaned_vectors",
+}
+
+
+def reconcile_vectors(
+    table: str | None = None,
+    *,
+    vector_backend: VectorBackend,
+    bucket: str | None = None,
+    prefix: tuple[str, ...] = (),
+    dry_run: bool = False,
+    options: JobOptions | None = None,
+    progress: Progress | None = None,
+    retry: RetryPolicy | None = None,
+    payloads: PayloadOptions | None = None,
+    connection: Connection | None = None,
+) -> JobReport:
+    """Make a vector backend match the store's rows. Calls no model, and writes only what drifted.
+
+    Args:
+        vector_backend: The backend to repair, or an empty one to fill.
+        prefix: Only the items under this namespace. The other arguments are those of `sweep_orphans`.
+    """
+    require_backend(vector_backend)
+    labels = layout.as_namespace("prefix", prefix)
+    storage = Storage(table, bucket=bucket, retry=retry, payloads=payloads, connection=connection)
+    return run_job(lambda run: Reconcile(run, vector_backend, labels), storage, dry_run, options, progress)
+
+
+class Reconcile(Job):
+    name = "vector_reconcile"
+    counters = tuple(_COUNTERS.values())
+
+    def __init__(self, run: Run, backend: VectorBackend, prefix: layout.Namespace) -> None:
+        super().__init__(run)
+        self._backend = backend
+        self._prefix = prefix
+
+    def settings(self) -> object:
+        return [type(self._backend).__qualname__, self._prefix]
+
+    def phases(self) -> list[Phase]:
+        if not self._prefix:
+            return [self._restore_all, self._collect]
+        # A Query has no segments, so the first one takes the whole prefix.
+        return [self._collect] if self.run.options.segment else [self._restore_prefix, self._collect]
+
+    def _restore_all(self, cursor: Row | None) -> Iterator[Row | None]:
+        for page, after in self.run.scan(cursor, Expression("begins_with(#PK, ?)", layout.PARTITIONS)):
+            self._tally(reconcile.restore_rows(self.storage, self._backend, page, dry_run=self.run.dry_run))
+            yield after
+
+    def _restore_prefix(self, cursor: Any) -> Iterator[Any]:
+        for step in self._steps(reconcile.restore_page, cursor, limit=self.run.options.page_size):
+            self.run.count("rows_scanned", step.scanned)
+            yield step.cursor
+
+    def _collect(self, cursor: Any) -> Iterator[Any]:
+        segment = (self.run.options.segment, self.run.options.segments)
+        return (step.cursor for step in self._steps(reconcile.collect_page, cursor, segment=segment))
+
+    def _steps(self, repair: Any, cursor: Any, **options: Any) -> Iterator[reconcile.Step]:
+        options |= {"prefix": self._prefix, "dry_run": self.run.dry_run}
+        while True:
+            step = repair(self.storage, self._backend, cursor=cursor, **options)
+            self._tally(step.report)
+            yield step
+            if (cursor := step.cursor) is None:
+                return
+
+    def _tally(self, report: reconcile.ReconcileReport) -> None:
+        for field, counter in _COUNTERS.items():
+            self.run.count(counter, getattr(report, field))
+        self.run.failed("vectors", "they are damaged, or the backend refused their dimensions", report.failed)

@@ -1,0 +1,186 @@
+"""Drives a job: the lease against overlapping runs, the saved position, and stopping in time.
+
+Every step of a job is safe to repeat and safe beside another run. The lease and the position only save work.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ..aws import scope
+from ..aws.items import Action, Delete, Key, Put
+from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_type
+from ..storage import keys, rows
+from ..storage.engine import Storage
+from ..storage.leases import Lease
+from .run import JobOptions, JobReport, Run, Status
+
+Phase = Callable[[Any], Iterator[Any]]
+"""Given a cursor, or `None` to begin, works a page at a time and yields the cursor after each."""
+Progress = Callable[[JobReport], object]
+
+LEASE_SECONDS = 120
+SAVE_SECONDS = 30
+# A pass that nobody has continued for this long is forgotten.
+_KEEP_SECONDS = 35 * 24 * 3600
+# No step starts in the last part of a run's time: a fifth of it, and at most this.
+_WIND_DOWN_SECONDS = 60
+_LAST_SAVE_SECONDS = 1
+
+
+class Job:
+    """What differs between the jobs."""
+
+    name: ClassVar[str]
+    counters: ClassVar[tuple[str, ...]]
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.storage = run.storage
+
+    def phases(self) -> list[Phase]:
+        raise NotImplementedError
+
+    def settings(self) -> object:
+        """JSON values that decide what a pass does. A pass that began with others is started afresh."""
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Finish any work that is held back from pages already yielded."""
+
+
+def run_job(
+    make: Callable[[Run], Job],
+    storage: Storage,
+    dry_run: bool,
+    options: JobOptions | None,
+    progress: Progress | None,
+) -> JobReport:
+    """Continue a job's pass until it is done or time is up, then close `storage`."""
+    require_flag("dry_run", dry_run)
+    require_type("options", options, JobOptions)
+    if progress is not None and not callable(progress):
+        raise invalid("progress", "must be a function that takes a JobReport")
+    options = options or JobOptions()
+    with closing(storage), scope.track_usage() as usage, ExitStack() as limits:
+        if options.time_limit:
+            limits.enter_context(scope.within(options.time_limit.total_seconds()))
+        runner = _Runner(make(Run(storage, options, dry_run, usage)), progress)
+        return runner.report(runner.drive())
+
+
+def require_flag(field: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise invalid(field, "must be true or false")
+
+
+class _Runner:
+    def __init__(self, job: Job, progress: Progress | None) -> None:
+        self._job, self._run, self._storage = job, job.run, job.storage
+        self._progress = progress
+        options, partition = job.run.options, keys.partition("JOB", job.name)
+        part = f"{options.segment}/{options.segments}"
+        self._key = Key(partition, f"{'dry-run' if job.run.dry_run else 'pass'}#{part}")
+        # A dry run takes no lease, and writes nothing at all unless it has to pause.
+        lease = Lease(job.storage, Key(partition, f"lease#{part}"), LEASE_SECONDS)
+        self._lease = None if job.run.dry_run else lease
+        self._settings = ""
+        self._stored = False
+        self._earlier: dict[str, int] = {}
+        self._position: tuple[int, Any] = (0, None)
+
+    def drive(self) -> Status:
+        try:
+            if self._lease and not self._lease.acquire():
+                return "busy"
+            try:
+                self._resume()
+                return self._work()
+            finally:
+                if self._lease:
+                    self._lease.release()
+        except DynamoDBLangGraphError as error:
+            if error.code is ErrorCode.ABORTED:
+                return "paused"
+            if error.context.field == "lock":
+                return "busy"
+            raise
+
+    def _resume(self) -> None:
+        objects = self._storage.objects
+        # A restored table holds the original's position, which says nothing about its own rows.
+        place = [objects.bucket.name, objects.root()] if objects.enabled else None
+        self._settings = keys.digest(json.dumps([self._job.settings(), place]))
+        saved = rows.require_ours(self._storage.table.get(self._key))
+        self._stored = saved is not None
+        if saved and saved["settings"] == self._settings:
+            self._position = (saved["phase"], json.loads(saved["cursor"]))
+            self._earlier = saved["counts"]
+
+    def _steps(self) -> Iterator[tuple[int, Any]]:
+        first, cursor = self._position
+        for number, phase in list(enumerate(self._job.phases()))[first:]:
+            for after in phase(cursor if number == first else None):
+                yield (number + 1, None) if after is None else (number, after)
+
+    def _work(self) -> Status:
+        saved_at, left = self._storage.now(), scope.time_left()
+        stop_at = rows.FOREVER if left is None else saved_at + left - min(left / 5, _WIND_DOWN_SECONDS)
+        end = len(self._job.phases())
+        try:
+            for position in self._steps():
+                self._position = position
+                if self._progress:
+                    self._progress(self.report("running"))
+                if self._position[0] == end:
+                    break
+                now = self._storage.now()
+                if now >= stop_at:
+                    self._save()
+                    return "paused"
+                if self._lease and now >= saved_at + SAVE_SECONDS:
+                    self._save()
+                    saved_at = now
+                self._run.pace()
+        except DynamoDBLangGraphError as error:
+            if error.code is ErrorCode.ABORTED:
+                with scope.reprieve(_LAST_SAVE_SECONDS):
+                    self._save()
+            raise
+        self._job.settle()
+        if self._stored:
+            self._write(Delete(self._key, rows.OURS_OR_ABSENT))
+        return "done"
+
+    def _save(self) -> None:
+        self._job.settle()
+        phase, cursor = self._position
+        values = {
+            "settings": self._settings,
+            "phase": phase,
+            "cursor": json.dumps(cursor),
+            "counts": self.report("running").counts,
+            rows.TTL: rows.ttl_value(self._storage.now() + _KEEP_SECONDS),
+        }
+        self._stored = True
+        self._write(Put(self._key, values, rows.OURS_OR_ABSENT))
+
+    def _write(self, action: Action) -> None:
+        (self._lease or self._storage).write(action)
+
+    def report(self, status: Status) -> JobReport:
+        run = self._run
+        new = {name: run.counts.get(name, 0) for name in ("rows_scanned", *self._job.counters, "failures")}
+        return JobReport(
+            job=self._job.name,
+            status=status,
+            dry_run=run.dry_run,
+            segment=run.options.segment,
+            segments=run.options.segments,
+            counts={name: count + self._earlier.get(name, 0) for name, count in new.items()},
+            new_counts=new,
+            examples={name: list(kept) for name, kept in run.examples.items()},
+            usage=replace(run.usage),
+        )

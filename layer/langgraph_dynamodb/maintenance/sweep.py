@@ -1,0 +1,193 @@
+"""The orphan sweep: rows and objects that nothing needs, and rows whose object is gone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from ..aws.connection import Connection
+from ..aws.items import Row, key_of
+from ..aws.retry import RetryPolicy
+from ..checkpoint import layout as thread_layout
+from ..checkpoint import retention as threads
+from ..errors import invalid
+from ..history import layout as session_layout
+from ..history import retention as sessions
+from ..storage import rows
+from ..storage.engine import Storage
+from ..storage.objects import pointers
+from ..storage.options import PayloadOptions
+from . import inventory
+from .partitions import Partition, Partitions
+from .run import JobOptions, JobReport, Run, name_of
+from .runner import Job, Phase, Progress, require_flag, run_job
+
+# Pointers are checked in bulk, since one listing answers for all that lie close together.
+_POINTERS_HELD = 20_000
+_NEEDS_TIDY = {thread_layout.KIND: threads.needs_tidy, session_layout.KIND: sessions.needs_tidy}
+
+
+def sweep_orphans(
+    table: str | None = None,
+    *,
+    bucket: str | None = None,
+    dry_run: bool = False,
+    min_age: timedelta = timedelta(hours=24),
+    restore: bool = False,
+    options: JobOptions | None = None,
+    progress: Progress | None = None,
+    retry: RetryPolicy | None = None,
+    payloads: PayloadOptions | None = None,
+    connection: Connection | None = None,
+) -> JobReport:
+    """Delete this table's garbage, and report live rows whose object is gone.
+
+    Args:
+        table: The table's name; by default `LANGGRAPH_DYNAMODB_TABLE`.
+        bucket: By default `LANGGRAPH_DYNAMODB_BUCKET`. Without one, only rows are swept.
+        dry_run: Report what a real run would do, and change nothing.
+        min_age: How old an object that no row names must be; at least an hour.
+        restore: Bring missing objects back from a versioned bucket.
+        options: The segment, the rate and the time limit.
+        progress: Called with the report so far after each page.
+    """
+    require_flag("restore", restore)
+    if not isinstance(min_age, timedelta) or min_age.total_seconds() < rows.GRACE:
+        raise invalid(
+            "min_age", "must be a timedelta of at least an hour: a younger object's row may yet land"
+        )
+    storage = Storage(table, bucket=bucket, retry=retry, payloads=payloads, connection=connection)
+    return run_job(
+        lambda run: Sweep(run, min_age.total_seconds(), restore), storage, dry_run, options, progress
+    )
+
+
+class Sweep(Job):
+    name = "orphan_sweep"
+    counters = (
+        "garbage_rows",
+        "objects_checked",
+        "orphans",
+        "orphan_bytes",
+        "missing_objects",
+        "restored_objects",
+        "borrowed_objects",
+    )
+
+    def __init__(self, run: Run, min_age: float, restore: bool) -> None:
+        super().__init__(run)
+        self._min_age = min_age
+        self._restore = restore
+        self._named: list[str] = []
+
+    def settings(self) -> object:
+        return [self._min_age, self._restore]
+
+    def phases(self) -> list[Phase]:
+        # S3 cannot split a listing by hash, so the first segment takes all of it.
+        lists = self.storage.objects.enabled and self.run.options.segment == 0
+        return [self._sweep_objects, self._sweep_rows] if lists else [self._sweep_rows]
+
+    def _sweep_objects(self, after: str | None) -> Iterator[str | None]:
+        objects = self.storage.objects
+        while True:
+            entries, more = inventory.listing(
+                objects.bucket, objects.root(), after, self.run.options.page_size
+            )
+            self._delete(self._orphans(entries))
+            self.run.count("objects_checked", len(entries))
+            if not more:
+                break
+            after = entries[-1]["Key"] if entries else after
+            yield after or ""
+        yield None
+
+    def _orphans(self, entries: list[dict[str, Any]]) -> dict[str, int]:
+        """The sizes of the objects that are old, and that their rows, read now, do not name."""
+        cutoff = self.storage.now() - self._min_age
+        old = [
+            (entry, key)
+            for entry in entries
+            if entry["LastModified"].timestamp() <= cutoff
+            and (key := self.storage.objects.row_of(entry["Key"]))
+        ]
+        found = self.storage.table.get_many(key for _, key in old)
+
+        def needed(path: str, row: Row) -> bool:
+            # A newer format may name its objects in a way that we cannot see.
+            return row.get(rows.VERSION, rows.FORMAT) != rows.FORMAT or path in pointers(row).values()
+
+        return {
+            entry["Key"]: entry["Size"] for entry, key in old if not needed(entry["Key"], found.get(key, {}))
+        }
+
+    def _delete(self, orphans: dict[str, int]) -> None:
+        refused = set() if self.run.dry_run else set(self.storage.objects.bucket.delete(orphans))
+        for path, size in orphans.items():
+            if path in refused:
+                self.run.failed(path, "S3 would not delete it; check the role's and the bucket's policies")
+            else:
+                self.run.found("orphans", path)
+                self.run.count("orphan_bytes", size)
+
+    def _sweep_rows(self, cursor: Row | None) -> Iterator[Row | None]:
+        partitions = Partitions(cursor)
+        for page, after in self.run.scan(cursor):
+            untidy = filter(self._may_be_untidy, partitions.ended_by(page, after))
+            self.run.each(self._tidy, untidy, lambda partition: partition.pk)
+            self._hold_pointers(page)
+            yield after
+
+    def _may_be_untidy(self, partition: Partition) -> bool:
+        if (needs_tidy := _NEEDS_TIDY.get(partition.kind)) is None:
+            return False
+        return partition.rows is None or needs_tidy(partition.rows, self.storage.now())
+
+    def _tidy(self, partition: Partition) -> None:
+        storage, dry_run = self.storage, self.run.dry_run
+        if partition.kind == thread_layout.KIND:
+            thread = threads.plan_tidy(storage, partition.pk)
+            deleted = thread.deletions if dry_run else threads.tidy(storage, thread)
+        else:
+            deleted = (session := sessions.plan_tidy(storage, partition.pk)).rows
+            if not dry_run:
+                sessions.tidy(storage, session)
+        self.run.found("garbage_rows", partition.pk, deleted)
+
+    def _hold_pointers(self, page: list[Row]) -> None:
+        for row in page:
+            for path in inventory.live_pointers(self.run, row).values():
+                if self.storage.objects.row_of(path) != key_of(row):
+                    self.run.failed(name_of(row), "it points outside its own path; check the prefix")
+                    continue
+                self._named.append(path)
+                if not path.startswith(self.storage.objects.root()):
+                    self.run.found("borrowed_objects", path)
+        if len(self._named) >= _POINTERS_HELD:
+            self.settle()
+
+    def settle(self) -> None:
+        by_root = defaultdict(list)
+        for path in self._named:
+            by_root[path[: len(self.storage.objects.root())]].append(path)
+        for root, paths in by_root.items():
+            self.run.each(self._missing, inventory.gone(self.storage.objects.bucket, root, paths), str)
+        self._named.clear()
+
+    def _missing(self, path: str) -> None:
+        objects = self.storage.objects
+        key = objects.row_of(path)
+        assert key
+        # The row may have been replaced since it was scanned, and its object rightly released.
+        row = self.storage.get(key) or {}
+        for attribute, named in inventory.live_pointers(self.run, row).items():
+            if named != path:
+                continue
+            # Another table's path is never written to. The backfill copies such an object instead.
+            wanted = self._restore and path.startswith(objects.root())
+            if wanted and (body := inventory.recover(self.storage, row, attribute)) is not None:
+                if not self.run.dry_run:
+                    objects.upload(path, body)
+                self.run.found("restored_objects", path)
+            else:
+                inventory.report_missing(self.run, path)
