@@ -1,0 +1,1119 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Storage for LangGraph agents - a table, a bucket, a layer, the agents' policy and three maintenance jobs.
+
+Parameters:
+  ExistingTable:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([\\w.-]{3,255})?$"
+    Description: The name of a table to use. By default the stack creates one.
+  ExistingBucket:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([\\w.-]{3,255})?$"
+    Description: The name of a bucket to use. By default the stack creates one.
+  Prefix:
+    Type: String
+    Default: langgraph
+    MaxLength: 128
+    AllowedPattern: "^[\\w-]+(/[\\w-]+)*$"
+    Description: Where in the bucket objects go. Agents must use the same prefix.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:[\\w-]+:kms:[\\w-]+:\\d{12}:key/[\\w-]+)?$"
+    Description: A customer managed key for the table, the objects and the vectors. By default AWS owns the keys.
+  OldVersionDays:
+    Type: Number
+    Default: 35
+    MinValue: 1
+    Description: How long the bucket keeps a deleted object. 35 matches the table's point-in-time recovery.
+  DeletionProtection:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: Refuse to delete the table. Deleting the stack keeps the table either way.
+
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+    Description: Of the layer and the jobs. Build with the same LAYER_ARCH.
+  PythonVersion:
+    Type: String
+    Default: "3.13"
+    AllowedValues: ["3.11", "3.12", "3.13", "3.14"]
+    Description: Of the layer and the jobs. Build with the same LAYER_PYTHON.
+
+  SweepSchedule:
+    Type: String
+    Default: rate(1 day)
+    AllowedPattern: "^(off|(rate|cron|at)\\(.+\\))$"
+    Description: When the orphan sweep runs, as an EventBridge Scheduler expression, or off.
+  ReconcileSchedule:
+    Type: String
+    Default: rate(1 day)
+    AllowedPattern: "^(off|(rate|cron|at)\\(.+\\))$"
+    Description: When the vector reconciliation runs, as an EventBridge Scheduler expression, or off.
+  BackfillSchedule:
+    Type: String
+    Default: rate(1 day)
+    AllowedPattern: "^(off|(rate|cron|at)\\(.+\\))$"
+    Description: When the index backfill runs, as an EventBridge Scheduler expression, or off.
+  DryRun:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: The jobs only report, unless an event sets dry_run itself.
+  Segments:
+    Type: Number
+    Default: 1
+    MinValue: 1
+    MaxValue: 256
+    Description: Above 1, the schedules start the state machine, which splits each job into this many segments.
+  MaxConcurrency:
+    Type: Number
+    Default: 8
+    MinValue: 1
+    MaxValue: 40
+    Description: How many segments the state machine runs at once.
+  UnitsPerSecond:
+    Type: Number
+    Default: 1000
+    MinValue: 1
+    Description: The most read and write capacity units that one segment of a job uses in a second.
+
+  VectorBackend:
+    Type: String
+    Default: none
+    AllowedPattern: "^(none|dynamodb|s3vectors|[\\w.]+:[\\w.]+)$"
+    Description: none, dynamodb, s3vectors, or the module:name of your own VectorBackend.
+  VectorDimensions:
+    Type: Number
+    Default: 1024
+    MinValue: 1
+    MaxValue: 4096
+    Description: The embedding model's dimensions, for the dynamodb and s3vectors backends.
+  OwnerKey:
+    Type: String
+    Default: ""
+    Description: The saver's owner_key. The backfill gives older threads their owner from it.
+  Serializer:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([\\w.]+:[\\w.]+)?$"
+    Description: The module:name of the saver's serializer, if OwnerKey is set and it is not the default.
+  Embeddings:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([\\w.]+:[\\w.]+)?$"
+    Description: The module:name of the store's IndexConfig. The backfill embeds items that lack its vectors.
+  EmbeddingModel:
+    Type: String
+    Default: ""
+    Description: The store's embedding_model, if it sets one.
+  ExtraJobPolicyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:[\\w-]+:iam::\\w+:policy/.+)?$"
+    Description: A managed policy for your own code in reconciliation and the backfill, such as a model's.
+  BackendSubnets:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Subnets for reconciliation, if your backend is in a VPC. They must reach DynamoDB and S3.
+  BackendSecurityGroups:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Security groups for reconciliation, with BackendSubnets.
+
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    Description: How long the jobs' logs are kept.
+  OverdueDays:
+    Type: Number
+    Default: 2
+    MinValue: 1
+    MaxValue: 7
+    Description: Raise an alarm when a scheduled job has completed no pass for this many days.
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the alarms' topic.
+
+Conditions:
+  NewTable: !Equals [!Ref ExistingTable, ""]
+  NewBucket: !Equals [!Ref ExistingBucket, ""]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasExtraPolicy: !Not [!Equals [!Ref ExtraJobPolicyArn, ""]]
+  HasEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref BackendSubnets], ""]]
+  FansOut: !Not [!Equals [!Ref Segments, "1"]]
+  DynamoDBVectors: !Equals [!Ref VectorBackend, dynamodb]
+  S3Vectors: !Equals [!Ref VectorBackend, s3vectors]
+  SweepOn: !Not [!Equals [!Ref SweepSchedule, "off"]]
+  ReconcileOn: !And
+    - !Not [!Equals [!Ref ReconcileSchedule, "off"]]
+    - !Not [!Equals [!Ref VectorBackend, none]]
+  BackfillOn: !Not [!Equals [!Ref BackfillSchedule, "off"]]
+
+Globals:
+  Function:
+    CodeUri: handlers/
+    Runtime: !Sub python${PythonVersion}
+    Architectures: [!Ref Architecture]
+    Layers: [!Ref Layer]
+    MemorySize: 1024
+    Timeout: 900
+    Environment:
+      Variables:
+        LANGGRAPH_DYNAMODB_TABLE: !If [NewTable, !Ref Table, !Ref ExistingTable]
+        LANGGRAPH_DYNAMODB_BUCKET: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+        LANGGRAPH_DYNAMODB_PREFIX: !Ref Prefix
+        LANGGRAPH_DYNAMODB_KMS_KEY: !Ref KmsKeyArn
+        LANGGRAPH_DYNAMODB_DRY_RUN: !Ref DryRun
+        LANGGRAPH_DYNAMODB_UNITS_PER_SECOND: !Ref UnitsPerSecond
+        POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
+
+Resources:
+  # ---- Data. All of it outlives the stack.
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    Condition: NewTable
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Metadata:
+      # This rule does not know that a vector index's search attributes must be defined too.
+      cfn-lint: {config: {ignore_checks: [E3039]}}
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      DeletionProtectionEnabled: !Ref DeletionProtection
+      KeySchema:
+        - {AttributeName: PK, KeyType: HASH}
+        - {AttributeName: SK, KeyType: RANGE}
+      AttributeDefinitions:
+        - {AttributeName: PK, AttributeType: S}
+        - {AttributeName: SK, AttributeType: S}
+        - {AttributeName: gsi1pk, AttributeType: S}
+        - {AttributeName: gsi1sk, AttributeType: S}
+        - {AttributeName: gsi2pk, AttributeType: S}
+        - !If [DynamoDBVectors, {AttributeName: path1, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path2, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path3, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path4, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path5, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path6, AttributeType: S}, !Ref AWS::NoValue]
+        - !If [DynamoDBVectors, {AttributeName: path7, AttributeType: S}, !Ref AWS::NoValue]
+      GlobalSecondaryIndexes:
+        - IndexName: gsi1
+          KeySchema:
+            - {AttributeName: gsi1pk, KeyType: HASH}
+            - {AttributeName: gsi1sk, KeyType: RANGE}
+          Projection: {ProjectionType: ALL}
+        - IndexName: gsi2
+          KeySchema:
+            - {AttributeName: gsi2pk, KeyType: HASH}
+            - {AttributeName: gsi1sk, KeyType: RANGE}
+          Projection: {ProjectionType: ALL}
+      VectorIndexes: !If
+        - DynamoDBVectors
+        - - IndexName: vectors
+            VectorAttribute: {AttributeName: embedding}
+            Dimensions: !Ref VectorDimensions
+            DistanceFunction: COSINE
+            SearchSchema:
+              - {AttributeName: path1, SearchSchemaElementType: HASH}
+              - {AttributeName: path2, SearchSchemaElementType: INLINE_FILTER}
+              - {AttributeName: path3, SearchSchemaElementType: INLINE_FILTER}
+              - {AttributeName: path4, SearchSchemaElementType: INLINE_FILTER}
+              - {AttributeName: path5, SearchSchemaElementType: INLINE_FILTER}
+              - {AttributeName: path6, SearchSchemaElementType: INLINE_FILTER}
+              - {AttributeName: path7, SearchSchemaElementType: INLINE_FILTER}
+            Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [entry]}
+        - !Ref AWS::NoValue
+      TimeToLiveSpecification: {AttributeName: ttl, Enabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      SSESpecification: !If
+        - HasKey
+        - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
+        - !Ref AWS::NoValue
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    Condition: NewBucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      VersioningConfiguration: {Status: Enabled}
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - !If
+            - HasKey
+            - BucketKeyEnabled: true
+              ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      # No rule expires a current object: its age says nothing about whether a row still names it.
+      LifecycleConfiguration:
+        Rules:
+          - Id: !Sub langgraph-dynamodb:${Prefix}
+            Status: Enabled
+            Prefix: !Sub ${Prefix}/
+            NoncurrentVersionExpiration: {NoncurrentDays: !Ref OldVersionDays}
+            ExpiredObjectDeleteMarker: true
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: NewBucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: TlsOnly
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  VectorBucket:
+    Type: AWS::S3Vectors::VectorBucket
+    Condition: S3Vectors
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      EncryptionConfiguration: !If [HasKey, {SseType: "aws:kms", KmsKeyArn: !Ref KmsKeyArn}, {SseType: AES256}]
+
+  VectorIndex:
+    Type: AWS::S3Vectors::Index
+    Condition: S3Vectors
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      VectorBucketArn: !GetAtt VectorBucket.VectorBucketArn
+      # New dimensions replace the index, and a replacement needs a new name.
+      IndexName: !Sub vectors-${VectorDimensions}
+      DataType: float32
+      Dimension: !Ref VectorDimensions
+      DistanceMetric: cosine
+
+  # ---- What an agent function attaches.
+
+  Layer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile
+      BuildArchitecture: !Ref Architecture
+    Properties:
+      LayerName: !Ref AWS::StackName
+      Description: langgraph-dynamodb with LangGraph and the AWS SDK
+      ContentUri: layer/
+      CompatibleRuntimes: [!Sub "python${PythonVersion}"]
+      CompatibleArchitectures: [!Ref Architecture]
+      LicenseInfo: MIT
+      RetentionPolicy: Retain
+
+  AgentPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: The saver, the store and the chat history of langgraph-dynamodb
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # A transaction is authorized by the actions inside it. DescribeTable gives the table's identity.
+          - Effect: Allow
+            Action:
+              - dynamodb:GetItem
+              - dynamodb:BatchGetItem
+              - dynamodb:Query
+              - dynamodb:Scan
+              - dynamodb:PutItem
+              - dynamodb:UpdateItem
+              - dynamodb:DeleteItem
+              - dynamodb:ConditionCheckItem
+              - dynamodb:DescribeTable
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+          - Effect: Allow
+            Action: dynamodb:Query
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/*
+              - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}/${Prefix}/*
+              - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+          # Without it S3 answers 403 for a missing object, and a reader cannot tell a race from a denial.
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+          - !If
+            - DynamoDBVectors
+            - Effect: Allow
+              Action: dynamodb:SearchVectors
+              Resource: !Sub
+                - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}/index/*
+                - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+            - !Ref AWS::NoValue
+          - !If
+            - S3Vectors
+            - Effect: Allow
+              Action:
+                - s3vectors:PutVectors
+                - s3vectors:DeleteVectors
+                - s3vectors:QueryVectors
+                - s3vectors:GetVectors
+              Resource: !GetAtt VectorIndex.IndexArn
+            - !Ref AWS::NoValue
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals:
+                  kms:ViaService:
+                    - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                    - !Sub s3.${AWS::Region}.amazonaws.com
+                    - !Sub s3vectors.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:GenerateDataKey
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals:
+                  kms:ViaService:
+                    - !Sub s3.${AWS::Region}.amazonaws.com
+                    - !Sub s3vectors.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+
+  # ---- The jobs. Each has a role of its own, which may write only to the partitions that it tends.
+
+  JobPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What every maintenance job of langgraph-dynamodb needs
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - dynamodb:Scan
+              - dynamodb:Query
+              - dynamodb:GetItem
+              - dynamodb:DescribeTable
+            Resource: !Sub
+              - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+              - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${Name}
+              - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+          - Effect: Allow
+            Action: sqs:SendMessage
+            Resource: !GetAtt FailureQueue.Arn
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals:
+                  kms:ViaService:
+                    - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                    - !Sub s3.${AWS::Region}.amazonaws.com
+                    - !Sub s3vectors.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Deletes garbage, and reports rows whose object is gone
+      Handler: orphan_sweep.handler
+      Role: !GetAtt SweepRole.Arn
+      LoggingConfig: {LogGroup: !Ref SweepLogs}
+      EventInvokeConfig:
+        DestinationConfig:
+          OnFailure: {Type: SQS, Destination: !GetAtt FailureQueue.Arn}
+
+  SweepLogs:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  SweepRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns: [!Ref JobPolicy]
+      Policies:
+        - PolicyName: job
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SweepLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:ConditionCheckItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["JOB#orphan_sweep"]
+              - Effect: Allow
+                Action: dynamodb:BatchGetItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:DeleteItem]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["CHKPT#*", "HIST#*"]
+              - Effect: Allow
+                Action: [s3:DeleteObject, s3:GetObjectVersion, s3:PutObject]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/${Prefix}/*
+                  - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+              - Effect: Allow
+                Action: s3:ListBucketVersions
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:GenerateDataKey
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  SweepTimer:
+    Type: AWS::Scheduler::Schedule
+    Condition: SweepOn
+    Properties:
+      ScheduleExpression: !Ref SweepSchedule
+      FlexibleTimeWindow: {Mode: "OFF"}
+      Target:
+        Arn: !If [FansOut, !Ref StateMachine, !GetAtt SweepFunction.Arn]
+        Input: !If [FansOut, '{"job": "orphan_sweep"}', "{}"]
+        RoleArn: !GetAtt SchedulerRole.Arn
+        DeadLetterConfig: {Arn: !GetAtt FailureQueue.Arn}
+
+  ReconcileFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Repairs the vector backend from the store's rows
+      Handler: vector_reconcile.handler
+      Role: !GetAtt ReconcileRole.Arn
+      LoggingConfig: {LogGroup: !Ref ReconcileLogs}
+      EventInvokeConfig:
+        DestinationConfig:
+          OnFailure: {Type: SQS, Destination: !GetAtt FailureQueue.Arn}
+      VpcConfig: !If
+        - InVpc
+        - {SubnetIds: !Ref BackendSubnets, SecurityGroupIds: !Ref BackendSecurityGroups}
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          LANGGRAPH_DYNAMODB_VECTOR_BACKEND: !Ref VectorBackend
+          LANGGRAPH_DYNAMODB_VECTOR_BUCKET: !If [S3Vectors, !Select [1, !Split [/, !Ref VectorBucket]], ""]
+          LANGGRAPH_DYNAMODB_VECTOR_INDEX: !If [S3Vectors, !Sub "vectors-${VectorDimensions}", vectors]
+
+  ReconcileLogs:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ReconcileRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref JobPolicy
+        - !If [HasExtraPolicy, !Ref ExtraJobPolicyArn, !Ref AWS::NoValue]
+        - !If
+          - InVpc
+          - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole
+          - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: job
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ReconcileLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:ConditionCheckItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["JOB#vector_reconcile"]
+              - Effect: Allow
+                Action: dynamodb:BatchGetItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/${Prefix}/*
+                  - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+              - !If
+                - DynamoDBVectors
+                - Effect: Allow
+                  Action: [dynamodb:PutItem, dynamodb:DeleteItem]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                    - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                  Condition:
+                    ForAllValues:StringLike:
+                      dynamodb:LeadingKeys: ["VECTOR#*"]
+                - !Ref AWS::NoValue
+              - !If
+                - S3Vectors
+                - Effect: Allow
+                  Action:
+                    - s3vectors:PutVectors
+                    - s3vectors:DeleteVectors
+                    - s3vectors:GetVectors
+                    - s3vectors:ListVectors
+                  Resource: !GetAtt VectorIndex.IndexArn
+                - !Ref AWS::NoValue
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:GenerateDataKey
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub s3vectors.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  ReconcileTimer:
+    Type: AWS::Scheduler::Schedule
+    Condition: ReconcileOn
+    Properties:
+      ScheduleExpression: !Ref ReconcileSchedule
+      FlexibleTimeWindow: {Mode: "OFF"}
+      Target:
+        Arn: !If [FansOut, !Ref StateMachine, !GetAtt ReconcileFunction.Arn]
+        Input: !If [FansOut, '{"job": "vector_reconcile"}', "{}"]
+        RoleArn: !GetAtt SchedulerRole.Arn
+        DeadLetterConfig: {Arn: !GetAtt FailureQueue.Arn}
+
+  BackfillFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Fills in index keys, vectors and a restored table's objects
+      Handler: index_backfill.handler
+      Role: !GetAtt BackfillRole.Arn
+      LoggingConfig: {LogGroup: !Ref BackfillLogs}
+      EventInvokeConfig:
+        DestinationConfig:
+          OnFailure: {Type: SQS, Destination: !GetAtt FailureQueue.Arn}
+      Environment:
+        Variables:
+          LANGGRAPH_DYNAMODB_OWNER_KEY: !Ref OwnerKey
+          LANGGRAPH_DYNAMODB_SERDE: !Ref Serializer
+          LANGGRAPH_DYNAMODB_EMBEDDINGS: !Ref Embeddings
+          LANGGRAPH_DYNAMODB_EMBEDDING_MODEL: !Ref EmbeddingModel
+
+  BackfillLogs:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  BackfillRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}
+      ManagedPolicyArns:
+        - !Ref JobPolicy
+        - !If [HasExtraPolicy, !Ref ExtraJobPolicyArn, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: job
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt BackfillLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:ConditionCheckItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["JOB#index_backfill"]
+              - Effect: Allow
+                Action: dynamodb:UpdateItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["CHKPT#*", "HIST#*", "STORE#*", "JOB#index"]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:ConditionCheckItem]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [NewTable, !Ref Table, !Ref ExistingTable]
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["CHKPT#*"]
+              - Effect: Allow
+                Action:
+                  - s3:GetObject
+                  - s3:GetObjectVersion
+                  - s3:PutObject
+                  - s3:DeleteObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/${Prefix}/*
+                  - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+              - Effect: Allow
+                Action: s3:ListBucketVersions
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:GenerateDataKey
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub s3.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+
+  BackfillTimer:
+    Type: AWS::Scheduler::Schedule
+    Condition: BackfillOn
+    Properties:
+      ScheduleExpression: !Ref BackfillSchedule
+      FlexibleTimeWindow: {Mode: "OFF"}
+      Target:
+        Arn: !If [FansOut, !Ref StateMachine, !GetAtt BackfillFunction.Arn]
+        Input: !If [FansOut, '{"job": "index_backfill"}', "{}"]
+        RoleArn: !GetAtt SchedulerRole.Arn
+        DeadLetterConfig: {Arn: !GetAtt FailureQueue.Arn}
+
+  StateMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      DefinitionUri: state_machine.asl.json
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        Sweep: !GetAtt SweepFunction.Arn
+        Reconcile: !GetAtt ReconcileFunction.Arn
+        Backfill: !GetAtt BackfillFunction.Arn
+        Segments: !Ref Segments
+        MaxConcurrency: !Ref MaxConcurrency
+      Policies:
+        - Statement:
+            - Effect: Allow
+              Action: lambda:InvokeFunction
+              Resource: [!GetAtt SweepFunction.Arn, !GetAtt ReconcileFunction.Arn, !GetAtt BackfillFunction.Arn]
+
+  SchedulerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: scheduler.amazonaws.com}
+            Action: sts:AssumeRole
+            Condition:
+              StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+      Policies:
+        - PolicyName: start-jobs
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - !If
+                - FansOut
+                - Effect: Allow
+                  Action: states:StartExecution
+                  Resource: !Ref StateMachine
+                - Effect: Allow
+                  Action: lambda:InvokeFunction
+                  Resource: [!GetAtt SweepFunction.Arn, !GetAtt ReconcileFunction.Arn, !GetAtt BackfillFunction.Arn]
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt FailureQueue.Arn
+
+  # ---- Monitoring.
+
+  FailureQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties:
+      TopicArn: !Ref AlarmTopic
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  SweepFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The orphan sweep raised an error, or met rows that it could not process. See its log.
+      Metrics:
+        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
+        - Id: errors
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+        - Id: failures
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: LangGraphDynamoDB
+              MetricName: failures
+              Dimensions:
+                - {Name: service, Value: !Ref AWS::StackName}
+                - {Name: job, Value: orphan_sweep}
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  SweepOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: SweepOn
+    Properties:
+      AlarmDescription: The orphan sweep has not completed a pass. If it keeps pausing, raise Segments.
+      Namespace: LangGraphDynamoDB
+      MetricName: passes_done
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: orphan_sweep}
+      Statistic: Sum
+      Period: 86400
+      EvaluationPeriods: !Ref OverdueDays
+      Threshold: 1
+      ComparisonOperator: LessThanThreshold
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ReconcileFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The vector reconciliation raised an error, or met rows that it could not process. See its log.
+      Metrics:
+        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
+        - Id: errors
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref ReconcileFunction}]
+        - Id: failures
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: LangGraphDynamoDB
+              MetricName: failures
+              Dimensions:
+                - {Name: service, Value: !Ref AWS::StackName}
+                - {Name: job, Value: vector_reconcile}
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ReconcileOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ReconcileOn
+    Properties:
+      AlarmDescription: The vector reconciliation has not completed a pass. If it keeps pausing, raise Segments.
+      Namespace: LangGraphDynamoDB
+      MetricName: passes_done
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: vector_reconcile}
+      Statistic: Sum
+      Period: 86400
+      EvaluationPeriods: !Ref OverdueDays
+      Threshold: 1
+      ComparisonOperator: LessThanThreshold
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  BackfillFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The index backfill raised an error, or met rows that it could not process. See its log.
+      Metrics:
+        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
+        - Id: errors
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref BackfillFunction}]
+        - Id: failures
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: LangGraphDynamoDB
+              MetricName: failures
+              Dimensions:
+                - {Name: service, Value: !Ref AWS::StackName}
+                - {Name: job, Value: index_backfill}
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  BackfillOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: BackfillOn
+    Properties:
+      AlarmDescription: The index backfill has not completed a pass. If it keeps pausing, raise Segments.
+      Namespace: LangGraphDynamoDB
+      MetricName: passes_done
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: index_backfill}
+      Statistic: Sum
+      Period: 86400
+      EvaluationPeriods: !Ref OverdueDays
+      Threshold: 1
+      ComparisonOperator: LessThanThreshold
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  MissingObjectAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A live row names an S3 object that is gone. Invoke the sweep with restore set to true.
+      Namespace: LangGraphDynamoDB
+      MetricName: missing_objects
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: orphan_sweep}
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  StateMachineFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An execution of the state machine failed. Start it again; each segment resumes.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{Name: StateMachineArn, Value: !Ref StateMachine}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  FailureQueueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A job's event could not be delivered, or failed three times. The failure queue holds it.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt FailureQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub
+        - |
+          {"start": "-P7D", "widgets": [
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Table capacity and throttling", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["AWS/DynamoDB", "ConsumedReadCapacityUnits", "TableName", "${TableName}"],
+                ["AWS/DynamoDB", "ConsumedWriteCapacityUnits", "TableName", "${TableName}"],
+                ["AWS/DynamoDB", "ReadThrottleEvents", "TableName", "${TableName}"],
+                ["AWS/DynamoDB", "WriteThrottleEvents", "TableName", "${TableName}"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Passes completed", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["LangGraphDynamoDB", "passes_done", "service", "${AWS::StackName}", "job", "orphan_sweep"],
+                ["LangGraphDynamoDB", "passes_done", "service", "${AWS::StackName}", "job", "vector_reconcile"],
+                ["LangGraphDynamoDB", "passes_done", "service", "${AWS::StackName}", "job", "index_backfill"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Errors and failures", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}"],
+                ["AWS/Lambda", "Errors", "FunctionName", "${ReconcileFunction}"],
+                ["AWS/Lambda", "Errors", "FunctionName", "${BackfillFunction}"],
+                ["LangGraphDynamoDB", "failures", "service", "${AWS::StackName}", "job", "orphan_sweep"],
+                ["LangGraphDynamoDB", "failures", "service", "${AWS::StackName}", "job", "vector_reconcile"],
+                ["LangGraphDynamoDB", "failures", "service", "${AWS::StackName}", "job", "index_backfill"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Orphan sweep", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["LangGraphDynamoDB", "garbage_rows", "service", "${AWS::StackName}", "job", "orphan_sweep"],
+                ["LangGraphDynamoDB", "orphans", "service", "${AWS::StackName}", "job", "orphan_sweep"],
+                ["LangGraphDynamoDB", "missing_objects", "service", "${AWS::StackName}", "job", "orphan_sweep"],
+                ["LangGraphDynamoDB", "borrowed_objects", "service", "${AWS::StackName}", "job", "orphan_sweep"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Vector reconciliation", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["LangGraphDynamoDB", "missing_vectors", "service", "${AWS::StackName}", "job", "vector_reconcile"],
+                ["LangGraphDynamoDB", "stale_vectors", "service", "${AWS::StackName}", "job", "vector_reconcile"],
+                ["LangGraphDynamoDB", "orphaned_vectors", "service", "${AWS::StackName}", "job", "vector_reconcile"]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {
+              "title": "Index backfill", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+                ["LangGraphDynamoDB", "indexed", "service", "${AWS::StackName}", "job", "index_backfill"],
+                ["LangGraphDynamoDB", "owners_added", "service", "${AWS::StackName}", "job", "index_backfill"],
+                ["LangGraphDynamoDB", "items_embedded", "service", "${AWS::StackName}", "job", "index_backfill"],
+                ["LangGraphDynamoDB", "objects_copied", "service", "${AWS::StackName}", "job", "index_backfill"]]}}
+          ]}
+        - TableName: !If [NewTable, !Ref Table, !Ref ExistingTable]
+
+Outputs:
+  LayerArn:
+    Description: Add it to an agent function's Layers.
+    Value: !Ref Layer
+    Export: {Name: !Sub "${AWS::StackName}-LayerArn"}
+  AgentPolicyArn:
+    Description: Add it to an agent function's Policies.
+    Value: !Ref AgentPolicy
+    Export: {Name: !Sub "${AWS::StackName}-AgentPolicyArn"}
+  TableName:
+    Description: An agent's LANGGRAPH_DYNAMODB_TABLE.
+    Value: !If [NewTable, !Ref Table, !Ref ExistingTable]
+    Export: {Name: !Sub "${AWS::StackName}-TableName"}
+  BucketName:
+    Description: An agent's LANGGRAPH_DYNAMODB_BUCKET.
+    Value: !If [NewBucket, !Ref Bucket, !Ref ExistingBucket]
+    Export: {Name: !Sub "${AWS::StackName}-BucketName"}
+  Prefix:
+    Description: An agent's LANGGRAPH_DYNAMODB_PREFIX, if it is not the default.
+    Value: !Ref Prefix
+    Export: {Name: !Sub "${AWS::StackName}-Prefix"}
+  VectorBucketName:
+    Condition: S3Vectors
+    Description: The bucket for S3VectorsBackend.
+    Value: !Select [1, !Split [/, !Ref VectorBucket]]
+    Export: {Name: !Sub "${AWS::StackName}-VectorBucketName"}
+  VectorIndexName:
+    Condition: S3Vectors
+    Description: The index for S3VectorsBackend.
+    Value: !Sub vectors-${VectorDimensions}
+    Export: {Name: !Sub "${AWS::StackName}-VectorIndexName"}
+  AlarmTopicArn:
+    Description: Every alarm notifies it.
+    Value: !Ref AlarmTopic
+    Export: {Name: !Sub "${AWS::StackName}-AlarmTopicArn"}
+  StateMachineArn:
+    Description: Runs a job over segments.
+    Value: !Ref StateMachine
+    Export: {Name: !Sub "${AWS::StackName}-StateMachineArn"}
+  SweepFunctionName:
+    Description: Runs the orphan sweep.
+    Value: !Ref SweepFunction
+  ReconcileFunctionName:
+    Description: Runs the vector reconciliation.
+    Value: !Ref ReconcileFunction
+  BackfillFunctionName:
+    Description: Runs the index backfill.
+    Value: !Ref BackfillFunction
