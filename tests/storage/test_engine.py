@@ -9,16 +9,10 @@ from langgraph_dynamodb.aws.items import Delete, Key, Put, Update, absent, prese
 from langgraph_dynamodb.aws.scope import track_usage
 from langgraph_dynamodb.storage.codec import Sealed
 from langgraph_dynamodb.storage.engine import Storage
-from tests.support.world import DAY, aws_error
+from tests.support.world import DAY, aws_error, code_of
 
 KEY = Key("STORE#a", "b")
 BIG = Sealed(os.urandom(360 * 1024))
-
-
-def code_of(call):
-    with pytest.raises(DynamoDBLangGraphError) as caught:
-        call()
-    return caught.value.code
 
 
 def test_small_payload_stays_in_its_row(world):

@@ -9,11 +9,12 @@ import uuid
 from dataclasses import dataclass
 
 import botocore.session
+import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.httpsession import URLLib3Session
 
-from langgraph_dynamodb import Connection, create_table
+from langgraph_dynamodb import Connection, DynamoDBLangGraphError, create_table
 from langgraph_dynamodb.aws.items import marshal_row, unmarshal_row
 from langgraph_dynamodb.storage.engine import Storage
 
@@ -185,3 +186,10 @@ class World:
             for entry in page.get("Versions", []) + page.get("DeleteMarkers", []):
                 self.s3.delete_object(Bucket=self.bucket, Key=entry["Key"], VersionId=entry["VersionId"])
         self.s3.delete_bucket(Bucket=self.bucket)
+
+
+def code_of(call, *args, **kwargs):
+    """The code of the error that a call must raise."""
+    with pytest.raises(DynamoDBLangGraphError) as caught:
+        call(*args, **kwargs)
+    return caught.value.code

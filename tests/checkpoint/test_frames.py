@@ -1,0 +1,266 @@
+"""Keyframes, deltas, replacement, pending writes and listing, through the saver's own methods."""
+
+import asyncio
+import os
+import random
+import uuid
+
+import pytest
+from botocore.exceptions import ReadTimeoutError
+from langgraph.checkpoint.serde.types import INTERRUPT
+
+from langgraph_dynamodb import JSON_SERDE, DynamoDBSaver, ErrorCode, PayloadOptions
+from tests.support.graphs import PLAIN, config, line, put, say, values
+from tests.support.world import HOUR, MINUTE, code_of
+
+T = config()
+NOISE = random.Random(0).randbytes(400_000)
+
+
+def checkpoints(world):
+    return [row for row in world.rows() if "#C#" in row["SK"]]
+
+
+def kinds(world):
+    return "".join("d" if "k" in row else "K" for row in checkpoints(world))
+
+
+def chain(saver, count, parent=T, base=b""):
+    stored = []
+    for number in range(count):
+        stored.append(parent := put(saver, parent, {"base": base, "n": number}))
+    return stored
+
+
+def test_chain_ends_at_its_bound_and_every_frame_reads_back(world, saver, new_saver):
+    stored = chain(saver, 67, base=NOISE[:5000])
+    assert kinds(world) == "K" + "d" * 63 + "Kdd"
+    assert max(len(row["f"]) for row in checkpoints(world) if "k" in row) < 200
+    assert [found.checkpoint["channel_values"]["n"] for found in new_saver().list(T)] == list(
+        range(66, -1, -1)
+    )
+    assert values(new_saver(), stored[63])["n"] == 63
+
+
+def test_chain_ends_when_its_deltas_outweigh_its_keyframe(world, saver):
+    parent = T
+    for _ in range(5):
+        parent = put(saver, parent, {"noise": os.urandom(100_000)})
+    assert kinds(world) == "KddKd"
+
+
+def test_delta_needs_a_lease_a_tip_and_a_later_id(world, saver, new_saver):
+    first, second = chain(saver, 2)
+    world.clock.advance(16 * MINUTE)
+    third = put(saver, second, {"n": "lease lapsed"})
+    world.clock.advance(16 * MINUTE)
+    saver.get_tuple(T)
+    fourth = put(saver, third, {"n": "lease renewed"})
+    put(new_saver(), fourth, {"n": "no tip"})
+    put(saver, first, {"n": "fork"})
+    assert kinds(world) == "KdKdKK"
+    early = put(saver, saver.get_tuple(T).config, {"n": "clock behind"}, checkpoint_id="0")
+    assert kinds(world)[0] == "K" and values(new_saver(), early) == {"n": "clock behind"}
+
+
+@pytest.mark.parametrize(("behind", "requests"), [(3, 1), (110, 3)])
+def test_stale_tip_changes_cost_and_never_the_answer(world, saver, new_saver, behind, requests):
+    newest = chain(new_saver(), behind, chain(saver, 2)[-1])[-1]
+    new_saver().put_writes(newest, [("a", 1)], "task")
+    world.operations()
+    found = saver.get_tuple(T)
+    assert (found.config, found.pending_writes) == (newest, [("task", "a", 1)])
+    assert len(world.operations()) == requests
+
+
+def test_large_state_is_offloaded_once_and_then_costs_deltas(world, saver, new_saver):
+    chain(saver, 3, base=NOISE)
+    assert len(world.objects()) == 1
+    assert values(new_saver(), T) == {"base": NOISE, "n": 2}
+
+
+def test_oversized_state_without_a_bucket_writes_nothing(world):
+    saver = DynamoDBSaver(world.table, connection=world.connection)
+    with pytest.raises(ValueError, match="bucket="):
+        put(saver, T, {"noise": NOISE})
+    with pytest.raises(ValueError, match="bucket="):
+        saver.put_writes(config(checkpoint_id="1"), [("a", NOISE)], "task")
+    assert world.rows() == []
+
+
+def test_without_compression_every_frame_stands_alone(world, new_saver):
+    chain(new_saver(payloads=PayloadOptions(compression_level=None)), 2, base=b"readable")
+    assert kinds(world) == "KK" and b"readable" in checkpoints(world)[1]["f"]
+    assert values(new_saver(), T)["n"] == 1
+
+
+def test_json_serde_serves_a_graph_with_plain_state(new_saver):
+    for expected in (["a0"], ["a0", "a1"]):
+        graph = line(PLAIN, say("a")).compile(checkpointer=new_saver(serde=JSON_SERDE))
+        assert graph.invoke({"log": []}, T) == {"log": expected}
+
+
+def test_new_put_of_a_stored_id_wins_and_spares_its_children(world, saver, new_saver):
+    first, second, third = chain(saver, 3, base=NOISE[:300_000])
+    same_id = second["configurable"]["checkpoint_id"]
+    for content in (NOISE, NOISE[::-1], b"small"):
+        put(new_saver(), T, {"other": content}, checkpoint_id=same_id, note="again")
+        for reader in (saver, new_saver()):
+            assert values(reader, second) == {"other": content}
+            assert values(reader, third)["n"] == 2
+        assert len(world.objects()) == (content != b"small")
+    assert saver.get_tuple(second).metadata["note"] == "again"
+    assert saver.get_tuple(second).parent_config is None
+    assert values(saver, first)["n"] == 0
+
+
+def test_child_of_a_replaced_checkpoint_is_whole(saver, new_saver):
+    (first,) = chain(saver, 1)
+    put(new_saver(), T, {"n": "replaced"}, checkpoint_id=first["configurable"]["checkpoint_id"])
+    assert values(saver, T) == {"n": "replaced"}
+    put(saver, first, {"n": "child"})
+    assert values(new_saver(), T) == {"n": "child"}
+
+
+def test_tuple_put_back_keeps_its_frame_and_its_parent(world, saver, new_saver):
+    first, _ = chain(saver, 2)
+    found = saver.get_tuple(T)
+    new_saver().put(found.config, found.checkpoint, found.metadata | {"label": "x"}, {})
+    again = new_saver().get_tuple(T)
+    assert (again.parent_config, again.metadata["label"]) == (first, "x")
+    assert "r" not in checkpoints(world)[1]
+
+
+def test_writes_whose_answers_are_lost_land_once(world, saver):
+    answered = set()
+
+    def lose_each_first_answer(request, deliver):
+        answer = deliver()
+        if request.prepared.body not in answered:
+            answered.add(request.prepared.body)
+            raise ReadTimeoutError(endpoint_url="")
+        return answer
+
+    world.interfere = lose_each_first_answer
+    stored = chain(saver, 2)[-1]
+    saver.put_writes(stored, [("a", 1)], "task")
+    assert saver.get_tuple(T).pending_writes == [("task", "a", 1)]
+    assert kinds(world) == "Kd" and not any("u" in row for row in world.rows())
+
+
+def test_put_frozen_while_its_parent_was_reclaimed_stands_alone(world, saver, new_saver):
+    (first,) = chain(saver, 1)
+
+    def freeze(request, deliver):
+        world.interfere = None
+        world.clock.advance(2 * HOUR)
+        world.delete_row(checkpoints(world)[0])
+        return deliver()
+
+    world.interfere = freeze
+    put(saver, first, {"n": "late"})
+    assert values(new_saver(), T) == {"n": "late"}
+
+
+def test_pending_writes_keep_the_first_value_and_special_ones_the_last(world, saver, new_saver):
+    early = config(checkpoint_id="c1", checkpoint_ns="")
+    saver.put_writes(early, [("a", 1), (INTERRUPT, NOISE)], "z", "path 1")
+    new_saver().put_writes(early, [("a", 2), ("b", None), (INTERRUPT, "last")], "z", "path 1")
+    saver.put_writes(early, [("c", b"")], "a" * 500, "path 2")
+    saver.put_writes(early, [], "nothing")
+    assert saver.get_tuple(T) is None
+    put(saver, T, {}, checkpoint_id="c1")
+    expected = [("z", INTERRUPT, "last"), ("z", "a", 1), ("z", "b", None), ("a" * 500, "c", b"")]
+    assert new_saver().get_tuple(T).pending_writes == expected
+    assert world.objects() == []
+
+
+def test_ids_that_are_prefixes_of_each_other_keep_their_own_writes(saver, new_saver):
+    ids = ["a", "a b", "a#", "a#b", "aa", "b", "é"]
+    for checkpoint_id in ids:
+        saver.put_writes(put(saver, T, {}, checkpoint_id=checkpoint_id), [("id", checkpoint_id)], "task")
+    listed = [(found.checkpoint["id"], found.pending_writes[0][2]) for found in new_saver().list(T)]
+    assert listed == [(checkpoint_id, checkpoint_id) for checkpoint_id in reversed(ids)]
+
+
+def test_any_string_int_or_uuid_is_a_thread_of_its_own(world, new_saver):
+    ids = ["", "a", "a#", "a$23", "a/../b", "\0", "\ud800", "é" * 4096, "é" * 4095 + "e", 7, uuid.UUID(int=1)]
+    saver = new_saver(payloads=PayloadOptions(offload_threshold=1))
+    for number, thread in enumerate(ids):
+        put(saver, config(thread), {"n": number})
+    assert [values(new_saver(), config(thread))["n"] for thread in ids] == list(range(len(ids)))
+    assert {thread.thread_id for thread in saver.list_threads().items} == set(map(str, ids))
+    saver.prune(ids, strategy="delete")
+    assert world.objects() == []
+
+
+def test_listing_filters_pages_and_covers_namespaces_and_threads(saver, new_saver):
+    stored = [
+        put(saver, config(checkpoint_ns="sub" * (n % 2)), {"n": n}, odd=n % 2, step=n) for n in range(6)
+    ]
+    put(saver, config("other"), {"n": 9}, step=9)
+
+    def steps(where, **options):
+        return [found.metadata["step"] for found in new_saver().list(where, **options)]
+
+    async def async_steps():
+        return [found.metadata["step"] async for found in saver.alist(None, limit=3)]
+
+    assert steps(T) == [5, 4, 3, 2, 1, 0]
+    assert steps(T, before=stored[4], limit=3) == [3, 2, 1]
+    assert steps(T, filter={"odd": 1}, limit=2) == [5, 3]
+    assert steps(config(checkpoint_ns="sub"), before=stored[5]) == [3, 1]
+    assert steps(stored[2]) == steps(config(checkpoint_id=stored[2]["configurable"]["checkpoint_id"])) == [2]
+    assert steps(T, limit=0) == []
+    assert steps(None) == [9, 5, 4, 3, 2, 1, 0]
+    assert asyncio.run(async_steps()) == [9, 5, 4]
+
+
+def test_other_applications_rows_are_skipped_and_never_touched(world, saver):
+    chain(saver, 1)
+    theirs = [{"PK": "CHKPT#t", "SK": sort_key, "v": 1} for sort_key in ("#C#zzz", "#W#0#", "other")]
+    theirs.append({"PK": "CHKPT#u", "SK": "#T", "v": 1})
+    for row in theirs:
+        world.put_row(row)
+    assert values(saver, T)["n"] == 0 and len(list(saver.list(T))) == 1
+    assert code_of(put, saver, T, {}, checkpoint_id="zzz") is ErrorCode.CONFLICT
+    assert code_of(saver.delete_thread, "u") is ErrorCode.CONFLICT
+    saver.delete_thread("t")
+    assert [row for row in world.rows() if "lgd" not in row] == theirs
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda saver: saver.get_tuple({}),
+        lambda saver: saver.get_tuple(None),
+        lambda saver: saver.get_tuple(config(1.5)),
+        lambda saver: saver.get_tuple(config("x" * 8193)),
+        lambda saver: saver.get_tuple(config(checkpoint_id="x" * 200)),
+        lambda saver: saver.list(T, limit="1"),
+        lambda saver: saver.put(T, None, {}, {}),
+        lambda saver: saver.put(T, {}, None, {}),
+        lambda saver: put(saver, T, {"lock": object()}),
+        lambda saver: saver.put_writes(T, [("a", 1)], "task"),
+        lambda saver: saver.put_writes(config(checkpoint_id="1"), ["a"], "task"),
+        lambda saver: saver.put_writes(config(checkpoint_id="1"), [("a", 1)], "task", None),
+        lambda saver: saver.prune("thread"),
+        lambda saver: saver.prune(["t"], strategy="latest"),
+        lambda saver: saver.copy_thread("t", "t"),
+        lambda saver: saver.list_threads(cursor="forged"),
+        lambda saver: saver.list_threads(limit=0),
+        lambda saver: saver.lock("t", wait=5),
+        lambda saver: DynamoDBSaver("agents", ttl=3600),
+        lambda saver: DynamoDBSaver("agents", serde="json"),
+        lambda saver: DynamoDBSaver(),
+    ],
+)
+def test_bad_argument_costs_no_request(world, saver, call):
+    assert code_of(call, saver) is ErrorCode.VALIDATION
+    assert world.operations() == []
+
+
+def test_versions_increase_in_the_type_that_the_thread_has(saver):
+    theirs = f"{9:032}.0.987"
+    assert [saver.get_next_version(version, None) for version in (None, 1)] == [1, 2]
+    assert saver.get_next_version(theirs, None) > theirs
