@@ -1,6 +1,20 @@
-export LAYER_PYTHON LAYER_ARCH LAYER_EXTRAS UV
+export LAYER_PYTHON LAYER_ARCH LAYER_EXTRAS PARAMETERS UV
 
-.PHONY: layer
+.PHONY: layer build deploy demo bench-cold
 
 layer: $(UV)
-	$(MAKE) --no-print-directory -C layer build-Layer ARTIFACTS_DIR="$(CURDIR)/build/layer"
+	$(MAKE) --no-print-directory -C layer build-Layer ARTIFACTS_DIR="$(CURDIR)/build/layer" \
+		LAYER_ARCH=$(or $(LAYER_ARCH),host)
+
+# CONFIG_ENV is a section of samconfig.toml, PARAMETERS are laid over its own, and ARGS go to SAM.
+build deploy: $(SAM)
+	.tools/sam/bin/python -B -m layer.builder.sam $@ --config-env $(or $(CONFIG_ENV),default) $(ARGS)
+
+demo: $(MINISTACK)
+	cd layer && ../.tools/ministack/bin/python -B -m builder --local ../build/layer
+	.tools/ministack/bin/python -m examples.demo build/layer/python
+
+bench: $(SAM)
+
+bench-cold:
+	$(MAKE) --no-print-directory bench ARGS="cold_start $(ARGS)"

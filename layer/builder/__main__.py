@@ -28,6 +28,8 @@ def main() -> None:
     except (BuildError, subprocess.CalledProcessError) as error:
         sys.exit(f"Cannot build the layer: {error}")
     print(f"Built the layer for {target}: {size / 1e6:.0f} MB unzipped")
+    if target.python == "3.11":
+        print("This layer is for local use: numpy's wheel needs a newer glibc than Lambda's python3.11 has.")
 
 
 if __name__ == "__main__":

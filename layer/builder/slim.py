@@ -62,5 +62,6 @@ def minify_model(path: Path) -> None:
 def _without_documentation(node: dict[str, Any]) -> dict[str, Any]:
     # An API may have a member called "documentation", whose value is an object.
     if isinstance(node.get("documentation"), str):
-        del node["documentation"]
+        # Emptied, because botocore requires the key in places.
+        node["documentation"] = ""
     return node

@@ -14,7 +14,9 @@ from typing import Self
 
 from . import BuildError
 
+# The defaults of template.yaml, since SAM does not tell a makefile what it builds for.
 DEFAULT_PYTHON = "3.13"
+DEFAULT_ARCH = "x86_64"
 UV_REQUIREMENT = "uv==0.14.0"
 # Lambda's name for each architecture, and Linux's.
 MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
@@ -33,9 +35,10 @@ class Target:
         python = settings.get("LAYER_PYTHON") or DEFAULT_PYTHON
         if not re.fullmatch(r"3\.(1[1-9]|[2-9][0-9])", python):
             raise BuildError(f"LAYER_PYTHON must be a version such as 3.13, from 3.11 on, not {python!r}")
-        arch = settings.get("LAYER_ARCH") or host_arch()
+        arch = settings.get("LAYER_ARCH") or DEFAULT_ARCH
+        arch = host_arch() if arch == "host" else arch
         if arch not in MACHINES:
-            raise BuildError(f"LAYER_ARCH must be x86_64 or arm64, not {arch!r}")
+            raise BuildError(f"LAYER_ARCH must be x86_64, arm64 or host, not {arch!r}")
         try:
             return cls(python, arch, tuple(shlex.split(settings.get("LAYER_EXTRAS", ""))))
         except ValueError as error:

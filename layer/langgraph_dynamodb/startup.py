@@ -1,12 +1,13 @@
 """`fast_init`: leaves out of a cold start the work that most functions never need."""
 
+import builtins
 import contextlib
 import functools
 import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ def fast_init() -> Iterator[None]:
     """Shorten a cold start. Put it around a function's imports and set-up, at module scope.
 
     Inside the block the garbage collector is paused, and what exists at its end is exempt from later
-    collections. Parts of LangSmith and of the LangGraph SDK that a graph imports but does not run are
+    collections. Parts of LangSmith, the LangGraph SDK and numpy that a graph imports but does not run are
     loaded on first use instead, so tracing and `RemoteGraph` still work. A module that is already
     imported, or of a version other than the layer's, is left alone.
     """
@@ -76,7 +77,6 @@ def _defer_models(module: ModuleType, run: _Run) -> None:
     """Give the module's models pydantic's `defer_build`, so that each makes its validator on first use."""
     from pydantic import BaseModel
 
-    # The module's own imports come first, or their models would be deferred too.
     BaseModel.model_config["defer_build"] = True
     try:
         run()
@@ -88,6 +88,20 @@ def _defer_models(module: ModuleType, run: _Run) -> None:
             model.model_config.pop("defer_build", None)
 
 
+def _defer_numpy(module: ModuleType, run: _Run) -> None:
+    """Answer this one module's `import numpy` with a stand-in that imports it on first use."""
+    stand_in = ModuleType("numpy")
+    vars(stand_in)["__getattr__"] = lambda name: getattr(import_module("numpy"), name)
+
+    def import_(name: str, *arguments: Any) -> ModuleType:
+        # Without numpy the import must fail as usual: the module then does without it.
+        wanted = name == "numpy" and PathFinder.find_spec(name)
+        return stand_in if wanted else builtins.__import__(name, *arguments)
+
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_}
+    run()
+
+
 class _Shortcut(NamedTuple):
     versions: Mapping[str, str]
     """The releases whose source it was checked against."""
@@ -95,7 +109,10 @@ class _Shortcut(NamedTuple):
 
 
 _LANGSMITH = {"langsmith": "0.18.4"}
+_LANGCHAIN_CORE = {"langchain-core": "1.9.8"}
 _SHORTCUTS = {
+    "langchain_core.vectorstores.in_memory": _Shortcut(_LANGCHAIN_CORE, _defer_numpy),
+    "langchain_core.vectorstores.utils": _Shortcut(_LANGCHAIN_CORE, _defer_numpy),
     "langsmith.types": _Shortcut(_LANGSMITH, functools.partial(_defer_package, ["run_select_field"])),
     "langsmith.schemas": _Shortcut(_LANGSMITH | {"pydantic": "2.14.4"}, _defer_models),
     "langgraph_sdk": _Shortcut(
@@ -121,6 +138,8 @@ class _Loader(SourceFileLoader):
 
 
 def _installed(versions: Mapping[str, str]) -> bool:
+    from importlib import metadata  # Slow to import, and the maintenance handlers never get here.
+
     try:
         return all(metadata.version(name) == version for name, version in versions.items())
     except metadata.PackageNotFoundError:
