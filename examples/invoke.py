@@ -1,0 +1,29 @@
+"""Run a handler as one warm Lambda would: `python invoke.py app.handler < events.json`.
+
+Reads a JSON list of events and prints the list of results. The handler's own output goes to stderr.
+"""
+
+import contextlib
+import json
+import pkgutil
+import sys
+import time
+import uuid
+
+
+class Context:
+    function_name = "local"
+
+    def __init__(self, timeout=60):
+        self.aws_request_id = str(uuid.uuid4())
+        self._ends = time.monotonic() + timeout
+
+    def get_remaining_time_in_millis(self):
+        return int(1000 * (self._ends - time.monotonic()))
+
+
+if __name__ == "__main__":
+    with contextlib.redirect_stdout(sys.stderr):
+        handler = pkgutil.resolve_name(sys.argv[1])
+        results = [handler(event, Context()) for event in json.load(sys.stdin)]
+    print(json.dumps(results))
