@@ -56,7 +56,7 @@ class Storage:
         require_type("connection", connection, Connection)
         name, bucket = table_name(table), bucket_name(bucket)
         self._owns_connection = connection is None
-        self.connection = connection or Connection()
+        self.connection = connection or Connection(region=name.split(":")[3] if ":" in name else None)
         self.pool = self.connection.pool
         self.payloads = payloads or PayloadOptions()
         self.indexes = indexes or IndexOptions()
