@@ -7,6 +7,10 @@ Parameters:
     Type: String
     Default: langgraph-dynamodb
     Description: The stack that exports the layer, the policy, the table and the bucket.
+  LayerArn:
+    Type: String
+    Default: ""
+    Description: A version of the layer. Empty imports the current one, which then cannot be replaced.
   BedrockModelId:
     Type: String
     Default: ""
@@ -22,6 +26,7 @@ Parameters:
     Description: The layer's Python version.
 
 Conditions:
+  ImportsLayer: !Equals [!Ref LayerArn, ""]
   OnBedrock: !Not [!Equals [!Ref BedrockModelId, ""]]
 
 Resources:
@@ -35,7 +40,10 @@ Resources:
       MemorySize: 1769
       Timeout: 60
       Layers:
-        - Fn::ImportValue: !Sub ${StorageStack}-LayerArn
+        - !If
+          - ImportsLayer
+          - Fn::ImportValue: !Sub ${StorageStack}-LayerArn
+          - !Ref LayerArn
       Policies:
         - Fn::ImportValue: !Sub ${StorageStack}-AgentPolicyArn
       Environment:

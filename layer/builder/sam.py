@@ -22,8 +22,9 @@ def configured(config: Path, section: str) -> list[str]:
         raise BuildError(f"CONFIG_ENV must be a section of {config.name}, not {section!r}")
     overrides = sections[section].get("deploy", {}).get("parameters", {}).get("parameter_overrides", [])
     # `sam deploy --guided` saves them as one string.
-    texts = [overrides] if isinstance(overrides, str) else overrides
-    return [pair for text in texts for pair in _pairs(text)]
+    if isinstance(overrides, str):
+        return _pairs(overrides)
+    return [pair for item in overrides for pair in _pairs(item if '"' in item else shlex.quote(item))]
 
 
 def plan(saved: list[str], settings: Mapping[str, str]) -> tuple[Target, dict[str, str]]:

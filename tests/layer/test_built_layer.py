@@ -1,0 +1,135 @@
+"""The real recipe, through `make`."""
+
+import json
+import os
+import subprocess
+import zipfile
+
+import pytest
+
+from builder.recipe import check_size
+from builder.target import Target, host_arch, installed_python
+from tests.support.emulator import ROOT, isolated_environment
+
+pytestmark = pytest.mark.slow
+LOCAL = Target.from_settings({}).on_this_machine()
+
+
+def build(folder, **settings):
+    settings = {"LAYER_PYTHON": LOCAL.python, "LAYER_ARCH": "host", "LAYER_EXTRAS": "", **settings}
+    command = ["make", "-C", ROOT / "layer", "build-Layer", f"ARTIFACTS_DIR={folder}"]
+    environment = os.environ | settings | {"UV": str(ROOT / ".tools/uv/bin/uv")}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def built(folder, **settings):
+    done = build(folder, **settings)
+    assert done.returncode == 0, done.stderr
+    return folder / "python"
+
+
+def run_on(layer, code, endpoint=None):
+    command = [installed_python(LOCAL.python), "-S", "-B", "-c", code]
+    done = subprocess.run(
+        command, cwd=layer, env=isolated_environment(endpoint), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def layer(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("layer"))
+
+
+def test_it_is_small_and_every_module_has_unchecked_bytecode(layer):
+    assert check_size(layer) < 125e6
+    tag = f"cpython-{LOCAL.python.replace('.', '')}"
+    sources = list(layer.rglob("*.py"))
+    flags = {(path.parent / f"__pycache__/{path.stem}.{tag}.pyc").read_bytes()[4] for path in sources}
+    assert flags == {0b01}
+
+
+def test_the_slimmed_libraries_work(layer):
+    code = """
+import langgraph_dynamodb, numpy, xxhash, yaml, zstandard
+for name in langgraph_dynamodb.__all__:
+    getattr(langgraph_dynamodb, name)
+assert zstandard.decompress(zstandard.compress(b"x")) == b"x" and xxhash.xxh3_128_hexdigest(b"x")
+assert yaml.load("a: 1", yaml.CSafeLoader) == {"a": 1}
+print(numpy.linalg.inv(numpy.eye(2) * 2).sum(), numpy.random.default_rng(0).random(3).shape)
+"""
+    assert run_on(layer, code) == "1.0 (3,)"
+
+
+def test_every_aws_service_keeps_its_client(layer):
+    import botocore.session
+
+    code = """
+import botocore.session, json
+names = botocore.session.get_session().get_available_services()
+for start in range(0, len(names), 20):
+    session = botocore.session.get_session()
+    for name in names[start:start + 20]:
+        model = session.create_client(name).meta.service_model
+        model.client_context_parameters, [model.operation_model(o).input_shape for o in model.operation_names]
+print(json.dumps(names))
+"""
+    assert json.loads(run_on(layer, code)) == botocore.session.get_session().get_available_services()
+
+
+def test_other_services_can_be_called(layer, ministack):
+    code = """
+from langgraph_dynamodb import fast_init
+with fast_init():
+    import boto3
+    sqs, secrets = boto3.resource("sqs"), boto3.client("secretsmanager")
+queue = sqs.create_queue(QueueName="from-the-layer")
+secrets.create_secret(Name="from-the-layer", SecretString="hello")
+queue.send_message(MessageBody=secrets.get_secret_value(SecretId="from-the-layer")["SecretString"])
+assert "SecretId" in str(secrets.get_secret_value.__doc__)
+print(queue.receive_messages()[0].body)
+"""
+    assert run_on(layer, code, ministack) == "hello"
+
+
+def test_extras_are_resolved_with_ours(tmp_path):
+    layer = built(tmp_path, LAYER_EXTRAS="langchain langchain-aws")
+    assert check_size(layer) < 200e6
+    assert len(list(layer.glob("botocore-*.dist-info"))) == 1
+    run_on(layer, "from langchain.agents import create_agent; from langchain_aws import ChatBedrockConverse")
+
+
+def test_the_other_architecture_builds_here(tmp_path):
+    arch, machine = ("arm64", "aarch64") if host_arch() == "x86_64" else ("x86_64", "x86_64")
+    layer = built(tmp_path, LAYER_ARCH=arch)
+    assert check_size(layer) < 125e6
+    assert list(layer.glob(f"zstandard/backend_c.*-{machine}-linux-gnu.so"))
+
+
+def wheel(folder, tag, files):
+    path = folder / f"extra-1.0-{tag}.whl"
+    files = files | {
+        "extra-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: extra\nVersion: 1.0\n",
+        "extra-1.0.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        "extra-1.0.dist-info/RECORD": "",
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (lambda folder: "botocore==1.34.0", "must agree with layer/requirements.txt"),
+        (lambda folder: wheel(folder, "py3-none-macosx_11_0_arm64", {}), "Each needs a wheel for python3"),
+        (lambda folder: wheel(folder, "py3-none-any", {"x.abi3.so": "Mach-O"}), "built for another platform"),
+    ],
+)
+def test_an_extra_that_cannot_work_leaves_no_layer(tmp_path, extra, message):
+    done = build(tmp_path, LAYER_EXTRAS=extra(tmp_path))
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert not (tmp_path / "python").exists()
