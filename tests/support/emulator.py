@@ -6,6 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,6 +66,11 @@ def ministack(executable=ROOT / ".tools/ministack/bin/ministack"):
             except subprocess.TimeoutExpired:
                 server.kill()
                 server.wait()
+
+
+def reset(endpoint):
+    """Empty a running emulator."""
+    urllib.request.urlopen(f"{endpoint}/_ministack/reset", data=b"", timeout=60).close()
 
 
 def _wait_for(port, server, log):
