@@ -135,7 +135,7 @@ class DynamoDBChatMessageHistory(Closing):
         return self._writer.recency.page(self._describe, owner=owner, limit=limit, cursor=cursor)
 
     def reconcile_message_count(self, session_id: Id) -> int:
-        """Accept that rows were removed by hand: close the gaps, correct count and title, return the count."""
+        """Accept that rows were removed by hand: close the gaps, mend the title, and return the count."""
         pk = _partition(session_id)
         return self.storage.rereading(lambda: self._writer.reconcile(pk, self._first_title))
 
