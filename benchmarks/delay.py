@@ -8,6 +8,7 @@ a read's time altogether. The time for which it still holds an answer up is coun
 import contextlib
 import ctypes
 import multiprocessing
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -18,10 +19,16 @@ from .relay import Message, Upstream, serve
 DYNAMODB_SECONDS = 0.005
 S3_SECONDS = 0.025
 _READS = {"GetItem", "BatchGetItem", "Query", "Scan", "DescribeTable", "GET", "HEAD"}
+_SORT_KEYS = re.compile(rb'"SK": ?{"S": ?"(.*?)"}')
 
 
 class Shared(ctypes.Structure):
-    _fields_ = (("rehearsing", ctypes.c_bool), ("overdue", ctypes.c_double), ("bytes_sent", ctypes.c_int64))
+    _fields_ = (
+        ("rehearsing", ctypes.c_bool),
+        ("echoing", ctypes.c_bool),
+        ("overdue", ctypes.c_double),
+        ("bytes_sent", ctypes.c_int64),
+    )
 
 
 class _Network:
@@ -29,12 +36,13 @@ class _Network:
         self._upstream = Upstream(emulator)
         self._shared = shared
         self._known: dict[object, Message] = {}
+        self._echoes: dict[object, Message] = {}
         self._overdue_until = 0.0
         self._lock = threading.Lock()
 
     def answer(self, request: Message) -> Message:
         due = time.perf_counter() + (DYNAMODB_SECONDS if request.operation else S3_SECONDS)
-        response = self._fetch(request)
+        response = self._echo(request) if self._shared.echoing else self._fetch(request)
         if not self._shared.rehearsing:
             with self._lock:
                 now = time.perf_counter()
@@ -44,6 +52,12 @@ class _Network:
                     self._overdue_until = now
             time.sleep(max(0, due - time.perf_counter()))
         return response
+
+    def _echo(self, request: Message) -> Message:
+        key = (request.operation, *_SORT_KEYS.findall(request.body))
+        if self._shared.rehearsing:
+            self._echoes[key] = self._fetch(request)
+        return self._echoes[key]
 
     def _fetch(self, request: Message) -> Message:
         if (request.operation or request.method) not in _READS:
@@ -86,6 +100,18 @@ class Delay:
             yield
         finally:
             self.shared.rehearsing = False
+
+    @contextlib.contextmanager
+    def echo(self) -> Iterator[None]:
+        """Leave the emulator out: a request gets the answer that its rows got in the last rehearsal.
+
+        For overwrites sent in parallel, which DynamoDB would work on at once and the emulator in turn.
+        """
+        self.shared.echoing = True
+        try:
+            yield
+        finally:
+            self.shared.echoing = False
 
     def __enter__(self) -> "Delay":
         return self

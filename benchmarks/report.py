@@ -26,6 +26,8 @@ class Row:
     """The ratio that tuning works toward."""
     limit: float | None = None
     """The most that `ours` may be, where the peer has no counterpart."""
+    column: str | None = None
+    """Rows of one `work` that name columns share a line, as our figure and the ratio."""
 
     @property
     def ratio(self) -> float | None:
@@ -41,6 +43,9 @@ class Row:
         return self.must is not None and not self._reaches(self.must)
 
     def cells(self) -> dict[str, str]:
+        if self.column:
+            ratio = f" ({_times(self.ratio)})" if self.ratio else ""
+            return {"Work": self.work, self.column: f"{figure(self.ours)} {self.unit}{ratio}"}
         if self.missed:
             result = "MISSED"
         elif self.aim is not None:
@@ -69,7 +74,10 @@ class Table:
 
     def markdown(self) -> str:
         """The table without its empty columns, aligned so that it also reads in a terminal."""
-        cells = [row.cells() for row in self.rows]
+        lines: dict[object, dict[str, str]] = {}
+        for position, row in enumerate(self.rows):
+            lines.setdefault(row.work if row.column else position, {}).update(row.cells())
+        cells = list(lines.values())
         columns = []
         for name in cells[0]:
             if any(row[name] for row in cells):

@@ -13,10 +13,10 @@ from .delay import Delay
 Work = Callable[[], object]
 
 _PRELOADED = [
-    "benchmarks.workloads",
+    "benchmarks.operations",
     "langgraph_checkpoint_aws",
     "langgraph_dynamodb.checkpoint.saver",
-    "langgraph_dynamodb.history.history",
+    "langgraph_dynamodb.history.chat",
     "langgraph_dynamodb.store.store",
 ]
 

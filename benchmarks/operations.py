@@ -1,0 +1,57 @@
+"""The time of every public operation: small and large; sync, async and in a new process."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from .calls import ADAPTERS, OPERATIONS, SIZES, Call, Data, Operation
+from .delay import Delay
+from .report import Row, Table
+from .sides import Side, both
+from .timing import Work, clocked, clocked_in_new_process, race
+
+WARM_ROUNDS = 3
+
+
+def run(endpoint: str) -> Iterator[Table]:
+    with Delay(endpoint) as delay, asyncio.Runner() as loop:
+        for title, operations in OPERATIONS.items():
+            with delay.rehearsal():
+                by_size = [[Data(side, size) for side in both(delay.endpoint)] for size in SIZES]
+            rows = [
+                row
+                for operation in operations
+                for sides in by_size
+                for row in _measure(operation, sides if operation.peer else sides[:1], delay, loop)
+            ]
+            yield Table(title, rows)
+
+
+def _measure(operation: Operation, sides: list[Data], delay: Delay, loop: asyncio.Runner) -> Iterator[Row]:
+    def sync(data: Data, call: Call) -> Work:
+        return partial(call.make, data.adapter(operation.adapter))
+
+    def on_the_loop(data: Data, call: Call) -> Work:
+        return lambda: loop.run(call.amake(data.adapter(operation.adapter)))
+
+    def anew(data: Data, call: Call) -> Work:
+        return partial(_on_a_new_adapter, data.side, operation.adapter, call)
+
+    def prepare(way: Callable[[Data, Call], Work], data: Data) -> Work:
+        call = operation.arrange(data)
+        if operation.reads_only:
+            sync(data, call)()
+        return way(data, call)
+
+    for column, way, rounds, clock in (
+        ("Sync", sync, WARM_ROUNDS, clocked),
+        ("Async", on_the_loop, WARM_ROUNDS, clocked),
+        ("New process", anew, 1, clocked_in_new_process),
+    ):
+        timings = race(delay, [partial(prepare, way, data) for data in sides], rounds, clock)
+        work = f"{operation.label}, {sides[0].size.name}"
+        yield Row(work, "ms", *(timing.ms for timing in timings), column=column)
+
+
+def _on_a_new_adapter(side: Side, kind: str, call: Call) -> None:
+    call.make(ADAPTERS[kind](side))
