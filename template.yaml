@@ -829,29 +829,29 @@ Resources:
   SweepFailedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The orphan sweep raised an error, or met rows that it could not process. See its log.
-      Metrics:
-        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
-        - Id: errors
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: Errors
-              Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
-        - Id: failures
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: LangGraphDynamoDB
-              MetricName: failures
-              Dimensions:
-                - {Name: service, Value: !Ref AWS::StackName}
-                - {Name: job, Value: orphan_sweep}
+      AlarmDescription: The orphan sweep raised an error or timed out. See its log.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  SweepRowsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The orphan sweep met rows that it could not process. Its log names them.
+      Namespace: LangGraphDynamoDB
+      MetricName: failures
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: orphan_sweep}
+      Statistic: Sum
+      Period: 300
       EvaluationPeriods: 1
       Threshold: 0
       ComparisonOperator: GreaterThanThreshold
@@ -879,29 +879,29 @@ Resources:
   ReconcileFailedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The vector reconciliation raised an error, or met rows that it could not process. See its log.
-      Metrics:
-        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
-        - Id: errors
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: Errors
-              Dimensions: [{Name: FunctionName, Value: !Ref ReconcileFunction}]
-        - Id: failures
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: LangGraphDynamoDB
-              MetricName: failures
-              Dimensions:
-                - {Name: service, Value: !Ref AWS::StackName}
-                - {Name: job, Value: vector_reconcile}
+      AlarmDescription: The vector reconciliation raised an error or timed out. See its log.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ReconcileFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ReconcileRowsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The vector reconciliation met rows that it could not process. Its log names them.
+      Namespace: LangGraphDynamoDB
+      MetricName: failures
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: vector_reconcile}
+      Statistic: Sum
+      Period: 300
       EvaluationPeriods: 1
       Threshold: 0
       ComparisonOperator: GreaterThanThreshold
@@ -929,29 +929,29 @@ Resources:
   BackfillFailedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The index backfill raised an error, or met rows that it could not process. See its log.
-      Metrics:
-        - {Id: failed, Expression: "FILL(errors, 0) + FILL(failures, 0)", ReturnData: true}
-        - Id: errors
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: Errors
-              Dimensions: [{Name: FunctionName, Value: !Ref BackfillFunction}]
-        - Id: failures
-          ReturnData: false
-          MetricStat:
-            Period: 300
-            Stat: Sum
-            Metric:
-              Namespace: LangGraphDynamoDB
-              MetricName: failures
-              Dimensions:
-                - {Name: service, Value: !Ref AWS::StackName}
-                - {Name: job, Value: index_backfill}
+      AlarmDescription: The index backfill raised an error or timed out. See its log.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref BackfillFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  BackfillRowsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The index backfill met rows that it could not process. Its log names them.
+      Namespace: LangGraphDynamoDB
+      MetricName: failures
+      Dimensions:
+        - {Name: service, Value: !Ref AWS::StackName}
+        - {Name: job, Value: index_backfill}
+      Statistic: Sum
+      Period: 300
       EvaluationPeriods: 1
       Threshold: 0
       ComparisonOperator: GreaterThanThreshold

@@ -2,11 +2,12 @@
 
 import operator
 import random
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 from langgraph.graph import START, StateGraph
 
-from langgraph_dynamodb import DynamoDBSaver, PayloadOptions
+from langgraph_dynamodb import Connection, DynamoDBSaver, PayloadOptions
 from langgraph_dynamodb.aws.items import Key, Put
 from langgraph_dynamodb.storage.codec import Sealed
 
@@ -124,3 +125,14 @@ def embed(texts):
 
 
 INDEX = {"dims": 4, "embed": embed, "fields": ["text"]}
+
+
+def context(seconds=900):
+    return SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: seconds * 1000)
+
+
+def as_in_lambda(world, monkeypatch, **variables):
+    """Make the handlers find this world, through the settings that the stack gives them."""
+    for name, value in {"TABLE": world.table, "BUCKET": world.bucket, **variables}.items():
+        monkeypatch.setenv(f"LANGGRAPH_DYNAMODB_{name}", value)
+    monkeypatch.setattr(Connection, "__init__", lambda self, **_: vars(self).update(vars(world.connection)))

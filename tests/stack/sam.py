@@ -21,5 +21,5 @@ class Sam:
     def __call__(self, *arguments, cwd=ROOT):
         command = [ROOT / ".tools/sam/bin/sam", *map(str, arguments)]
         done = subprocess.run(command, cwd=cwd, env=self.environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+        assert done.returncode == 0, done.stdout + done.stderr[-1000:]
         return done.stdout

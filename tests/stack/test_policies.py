@@ -1,0 +1,169 @@
+"""Each policy against the requests that its holder really makes: all are allowed, and all of it is used."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.store.base import GetOp
+
+from handlers import index_backfill, orphan_sweep, vector_reconcile
+from langgraph_dynamodb import (
+    DynamoDBLangGraphError,
+    DynamoDBSaver,
+    DynamoDBVectorBackend,
+    PayloadOptions,
+    S3VectorsBackend,
+)
+from langgraph_dynamodb.maintenance import runner
+from tests.maintenance import damage
+from tests.maintenance.support import OFFLOAD, as_in_lambda, chat, config, context, graph, noise, versioned
+from tests.stack.iam import Recorder, grants
+from tests.stack.template import resolved
+from tests.support.emulator import ROOT
+from tests.support.world import DAY, HOUR
+
+BACKENDS = {
+    "none": None,
+    "dynamodb": DynamoDBVectorBackend(),
+    "s3vectors": S3VectorsBackend("bucket", "vectors"),
+}
+
+
+@pytest.fixture
+def recorder(world, monkeypatch):
+    world.vectors = set()
+    vectors, client = world.backend.client("s3vectors", world._send), world.connection.client
+    monkeypatch.setattr(
+        world.connection, "client", lambda name: vectors if name == "s3vectors" else client(name)
+    )
+    # Save after every page, and renew the lease on every few saves.
+    monkeypatch.setattr(runner, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(runner, "LEASE_SECONDS", 0.05)
+    return Recorder(world)
+
+
+def granted(world, holder, **parameters):
+    stack = resolved(ExistingTable=world.table, ExistingBucket=world.bucket, **parameters)
+    if holder == "AgentPolicy":
+        return grants(stack[holder]["PolicyDocument"]["Statement"])
+    policies = stack[holder]["Policies"] + [stack[name] for name in stack[holder]["ManagedPolicyArns"]]
+    return grants(statement for policy in policies for statement in policy["PolicyDocument"]["Statement"])
+
+
+def assert_exact(recorder, policy):
+    assert recorder.refused_by(policy) == set()
+    assert recorder.unused_of(policy) == set()
+
+
+def use_everything(world, tenant, backend=None):
+    """The calls of an agent that stays within one tenant."""
+    thread, owner = f"{tenant}/thread", f"{tenant}/ada"
+    saver = DynamoDBSaver(**world.options(payloads=OFFLOAD, owner_key="user_id", ttl=timedelta(days=1)))
+    agent = graph(saver)
+    with saver.lock(thread):
+        agent.invoke({"said": [noise()]}, config(thread, user_id=owner))
+    list(agent.get_state_history(config(thread)))
+    saver.list_threads(owner=owner)
+    saver.copy_thread(thread, f"{tenant}/copy")
+    saver.prune([thread])
+    saver.delete_thread(thread)
+
+    store = damage.store(world, backend, payloads=OFFLOAD)
+    for key in "ab":
+        store.put((tenant, "notes"), key, {"text": noise()})
+    store.batch([GetOp((tenant, "notes"), key) for key in "ab"])
+    store.search((tenant,), query="anything")
+    store.list_namespaces(prefix=(tenant,))
+    store.delete((tenant, "notes"), "a")
+
+    history = damage.history(world, payloads=OFFLOAD)
+    history.add_message(thread, HumanMessage(noise()), owner=owner)
+    history.get_messages(thread)
+    history.list_sessions(owner=owner)
+    history.clear(thread)
+    return saver, store, history
+
+
+@pytest.mark.parametrize("choice", BACKENDS)
+def test_the_agents_policy(world, recorder, choice):
+    with recorder:
+        saver, store, history = use_everything(world, "acme", BACKENDS[choice])
+        saver.list_threads(), history.list_sessions(), store.list_namespaces(), saver.delete_for_runs(["run"])
+    for path in world.objects():
+        world.s3.delete_object(Bucket=world.bucket, Key=path)
+    with recorder, pytest.raises(DynamoDBLangGraphError, match="object is gone"):
+        store.get(("acme", "notes"), "b")
+    assert_exact(recorder, granted(world, "AgentPolicy", VectorBackend=choice))
+
+
+@pytest.mark.parametrize("tenant", ["acme", "acme2"])
+def test_the_documented_tenant_policy_admits_its_tenant_and_no_other(world, recorder, tenant):
+    (text,) = re.findall(r"```json\n(.+?)```", (ROOT / "docs/iam.md").read_text(), re.DOTALL)
+    for name, value in {
+        "TABLE": world.table,
+        "BUCKET": world.bucket,
+        "IDENTITY": world.storage().objects.identity(),
+    }.items():
+        text = text.replace(name, value)
+    policy = grants(json.loads(text)["Statement"])
+    with recorder:
+        use_everything(world, tenant)
+    allowed = recorder.needed - recorder.refused_by(policy)
+    assert (
+        allowed == recorder.needed
+        if tenant == "acme"
+        else {need.action for need in allowed} == {"dynamodb:DescribeTable"}
+    )
+
+
+def test_the_sweeps_role(world, recorder, monkeypatch):
+    versioned(world)
+    damage.healthy(world)
+    world.s3.delete_object(Bucket=world.bucket, Key=world.objects()[0])
+    damage.for_the_sweep(world)
+    for days in (3, 30):  # A longer ttl leaves the thread for the sweep to renew again.
+        chat(world, "renewed", ttl=timedelta(days=days))
+    world.clock.advance(2 * DAY)
+    as_in_lambda(world, monkeypatch)
+    with recorder:
+        orphan_sweep.handler({"restore": True, "page_size": 2}, context())
+    assert_exact(recorder, granted(world, "SweepRole"))
+
+
+@pytest.mark.parametrize("choice", ["dynamodb", "s3vectors"])
+def test_reconciliations_role(world, recorder, monkeypatch, choice):
+    with Recorder(world):
+        damage.for_reconciliation(world, BACKENDS[choice])
+    tiny = PayloadOptions(offload_threshold=1)
+    for key in ("offloaded", "lost"):
+        damage.store(world, payloads=tiny).put(("large",), key, {"text": key})
+    as_in_lambda(world, monkeypatch, VECTOR_BACKEND=choice, VECTOR_BUCKET="bucket")
+    world.s3.delete_object(Bucket=world.bucket, Key=damage.rows_of(world, "STORE#large")[0]["vec_s3"])
+    with recorder:
+        for event in ({"prefix": ["large"]}, {"page_size": 1}, {"page_size": 1}):
+            vector_reconcile.handler(event, context())
+    assert_exact(recorder, granted(world, "ReconcileRole", VectorBackend=choice))
+
+
+def test_the_backfills_role(world, recorder, monkeypatch):
+    versioned(world)
+    damage.for_the_backfill(world)
+    for key in ("kept", "deleted"):
+        damage.store(world, index=None, payloads=OFFLOAD).put(("a",), key, {"text": noise()})
+    world.dynamodb.delete_table(TableName=damage.restore(world))
+    world.s3.delete_object(Bucket=world.bucket, Key=world.objects()[0])
+    older = damage.store(world, embedding_model="older", payloads=PayloadOptions(offload_threshold=1))
+    older.put(("a",), "old", {"text": "old"})
+    world.clock.advance(2 * HOUR)
+    as_in_lambda(world, monkeypatch, OWNER_KEY="user_id", EMBEDDINGS="tests.maintenance.support:INDEX")
+    with recorder:
+        index_backfill.handler({"shards": 16, "page_size": 1}, context())
+    assert_exact(recorder, granted(world, "BackfillRole"))
+
+
+def test_no_policy_has_a_wildcard_action_or_resource():
+    everything = resolved(KmsKeyArn="key", VectorBackend="s3vectors")
+    del everything["BucketPolicy"]  # It only denies.
+    assert not re.search(r'"(\w+:\w*)?\*"', json.dumps(everything))
