@@ -6,6 +6,7 @@ import pwd
 import secrets
 import shutil
 import signal
+import stat
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,7 @@ import pytest
 
 from tests.support.emulator import ROOT, free_port
 
-BIN = ROOT / ".tools/postgres/bin"
+HOME = ROOT / ".tools/postgres"
 
 
 def require_installed(path, target):
@@ -29,21 +30,24 @@ def require_installed(path, target):
 @contextlib.contextmanager
 def postgres():
     """Run an empty server, and yield its superuser's DSN."""
-    require_installed(BIN / "postgres", "postgres")
+    require_installed(HOME / "bin/postgres", "postgres")
     port, password = free_port(), secrets.token_hex(16)
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         Path(folder, "password").write_text(password)
         options = {"cwd": folder, "stdout": log, "stderr": log, "env": {"LC_ALL": "C"}}
+        home = HOME
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             nobody = pwd.getpwnam("nobody")
             for path in (folder, f"{folder}/password"):
                 shutil.chown(path, nobody.pw_uid, nobody.pw_gid)
             options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            if not all(parent.stat().st_mode & stat.S_IXOTH for parent in HOME.parents):
+                home = shutil.copytree(HOME, Path(folder, "home"), symlinks=True)  # The checkout is private.
         create = ["-D", "data", "-U", "postgres", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password"]
-        if subprocess.run([BIN / "initdb", *create, "--no-sync"], **options).returncode:
+        if subprocess.run([home / "bin/initdb", *create, "--no-sync"], **options).returncode:
             raise RuntimeError(f"initdb failed:\n{Path(log.name).read_text()}")
         serve = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        server = subprocess.Popen([BIN / "postgres", *serve], **options)
+        server = subprocess.Popen([home / "bin/postgres", *serve], **options)
         try:
             dsn = f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
             _wait_for(dsn, server, Path(log.name))

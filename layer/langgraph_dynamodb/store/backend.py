@@ -64,6 +64,15 @@ class ListableVectorBackend(VectorBackend, Protocol):
         """
 
 
+def nearest_first(
+    backend: VectorBackend, vector: Sequence[float], prefix: tuple[str, ...], limit: int
+) -> list[str]:
+    """The ids of a backend's matches, best first by the kind of score that it declares."""
+    matches = backend.query(vector, prefix, limit)
+    ordered = sorted(matches, key=lambda match: match[1], reverse=backend.scores == "relevance")
+    return [entry_id for entry_id, _ in ordered]
+
+
 def require_backend(backend: Any) -> None:
     for method in ("upsert", "query", "delete"):
         if not callable(getattr(backend, method, None)):

@@ -74,6 +74,7 @@ class Write:
         row = {
             layout.VALUE: codec.encode(value, "value"),
             layout.NAMES: layout.names(tuple(op.namespace), keys.as_id("key", op.key)),
+            layout.WRITE_ID: rows.new_id(),
             layout.LIFETIME: lifetime("ttl", op.ttl),
             layout.INDEX: [] if fields is False else fields,
         }

@@ -82,12 +82,9 @@ def import_item(store: DynamoDBStore, record: ItemRecord) -> bool:
         embedded = vectors.attributes(record.vectors, len(record.vectors[0]), record.model)
         require_fit(storage, embedded)
     updated = _micros("updated_at", record.updated_at)
-    row = write.row | embedded | layout.expiry(record.expires_at and _micros("expires_at", record.expires_at))
-    row |= {
-        layout.CREATED: _micros("created_at", record.created_at),
-        layout.UPDATED: updated,
-        layout.WRITE_ID: rows.new_id(),
-    }
+    expires = None if record.expires_at is None else _micros("expires_at", record.expires_at)
+    row = write.row | embedded | layout.expiry(expires)
+    row |= {layout.CREATED: _micros("created_at", record.created_at), layout.UPDATED: updated}
     applied, old = writes.overwrite(storage, Update(write.key, row, absent() | writes.older_than(updated)))
     if not applied and not (old and old[layout.WRITE_ID] == row[layout.WRITE_ID]):
         return False

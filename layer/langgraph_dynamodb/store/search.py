@@ -14,6 +14,7 @@ from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.objects import has_payload
 from . import layout
+from .backend import nearest_first
 from .budget import RowBudget
 from .filters import Test
 from .layout import Namespace
@@ -108,7 +109,7 @@ class Searcher:
         wanted = min(self._search.stop, self._max_rows)
         best: list[Hit] = []
         unranked: list[Hit] = []
-        for page in self._pages(None, "narrow the prefix, use a vector_backend with a wider filter"):
+        for page in self._pages(None, "narrow the prefix, let a vector_backend fill the page"):
             hits = sorted(self._scored(query, [row for row in page if _has_vectors(row)]), key=_rank)
             if len(best) == wanted:
                 cutoff = _rank(best[-1])
@@ -132,13 +133,12 @@ class Searcher:
         while search.stop <= most:
             limit = min(limit, most)
             try:
-                matches = backend.query(query.vector, mirror.path(search.prefix), limit)
-                ordered = sorted(matches, key=lambda match: match[1], reverse=backend.scores == "relevance")
+                ordered = nearest_first(backend, query.vector, mirror.path(search.prefix), limit)
             except Exception as error:
                 logger.warning("The vector backend failed (%s); ranking in the table", failure_name(error))
                 return None
             # The worse half is read only if the better one falls short.
-            for ids in chunks((match[0] for match in ordered), max(limit // 2, search.stop)):
+            for ids in chunks(ordered, max(limit // 2, search.stop)):
                 unread = {key for key in map(mirror.row_key, ids) if key} - read
                 read |= unread
                 live = layout.get_live(self._storage, unread).values()

@@ -204,8 +204,10 @@ class DynamoDBStore(Closing, BaseStore):
             else:
                 changes.append((writes.delete(self.storage, key), None))
 
+        # A backend must hear what each put replaced, which only a put of its own returns.
+        done = () if self._mirror else writes.put_in_bulk(self.storage, {p.key: p.row for p in batch.puts})
         try:
-            self.storage.pool.map(write, batch.writes)
+            self.storage.pool.map(write, (key for key in batch.writes if key not in done))
         finally:
             # Rows first: dying here leaves the backend behind the table, which reconciliation repairs.
             if self._mirror and changes:

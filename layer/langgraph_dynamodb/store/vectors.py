@@ -35,7 +35,9 @@ def unit(vector: Vector, dims: int) -> Vector:
         raise invalid("index.dims", f"is {dims}, but the model returned a vector of {count} numbers")
     if not math.isfinite(length):
         raise invalid("index.embed", "returned a vector that holds NaN or infinity")
-    if length == 0 or abs(length - 1) < _NEARLY_UNIT:
+    if length == 0:
+        return [0.0] * dims  # Without -0.0, whose bytes are not zero.
+    if abs(length - 1) < _NEARLY_UNIT:
         return vector
     return [float(number) / length for number in vector]
 

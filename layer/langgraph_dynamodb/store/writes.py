@@ -1,18 +1,26 @@
-"""Putting, deleting and refreshing one item's row.
+"""Putting, deleting and refreshing items' rows.
 
 An item's `updated` time only ever rises, and each write is conditional on that. So a request that is
 delivered again late cannot undo a newer write, while a writer whose clock is behind is told and still wins.
 """
 
-from ..aws.items import Delete, Expression, Key, Row, Update, absent, equal, key_of, present
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..aws.items import Delete, Expression, Key, Row, Update, absent, equal, key_of, present, size_of
+from ..aws.pool import chunks
+from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import rows
 from ..storage.engine import Storage
+from ..storage.objects import POINTER
 from . import layout
 from .layout import CREATED, EXPIRES, LIFETIME, UPDATED, WRITE_ID
 
 # A refresh grants this much more than the item's lifetime, and reads within that margin write nothing.
 REFRESH_MARGIN = 0.05
 _PATIENCE = 4
+_MIN_GROUP, _GROUP = 8, 25
+_WRITE_UNIT = 1024
 
 
 def older_than(time: int) -> Expression:
@@ -27,27 +35,57 @@ def overwrite(storage: Storage, update: Update) -> tuple[bool, Row | None]:
     return bool(outcome), rows.require_ours(outcome.old) or (before if outcome else None)
 
 
+def _update(key: Key, values: Row, now: int, old: Row | None = None) -> Update:
+    """A put, given the row that refused the last try. It keeps the creation time of an item that is live."""
+    updated = max(now, old[UPDATED] + 1) if old else now
+    row = values | layout.expiry(None if values[LIFETIME] is None else now + values[LIFETIME])
+    row[UPDATED] = updated
+    if old and old.get(EXPIRES, rows.FOREVER) <= now:
+        return Update(key, row | {CREATED: updated}, absent() | equal(WRITE_ID, old[WRITE_ID]))
+    unexpired = absent(EXPIRES) | Expression(f"#{EXPIRES} > ?", now)
+    return Update(key, row, absent() | (older_than(updated) & unexpired), {CREATED: updated})
+
+
 def put(storage: Storage, key: Key, values: Row) -> Row | None:
-    """Write an item, keeping its creation time unless it had expired. Returns the row that it replaced."""
-    write_id = rows.new_id()
+    """Write an item. Returns the row that it replaced."""
     old: Row | None = None
     rounds = storage.requester.rounds("put", patience=_PATIENCE)
     while True:
         next(rounds)
-        now = rows.micros(storage.now())
-        updated = max(now, old[UPDATED] + 1) if old else now
-        expiry = layout.expiry(None if values[LIFETIME] is None else now + values[LIFETIME])
-        row = values | expiry | {UPDATED: updated, WRITE_ID: write_id}
-        if old and old.get(EXPIRES, rows.FOREVER) <= now:
-            update = Update(key, row | {CREATED: updated}, absent() | equal(WRITE_ID, old[WRITE_ID]))
-        else:
-            unexpired = absent(EXPIRES) | Expression(f"#{EXPIRES} > ?", now)
-            update = Update(key, row, absent() | (older_than(updated) & unexpired), {CREATED: updated})
-        applied, old = overwrite(storage, update)
+        applied, old = overwrite(storage, _update(key, values, rows.micros(storage.now()), old))
         if applied:
             return old
-        if old and old[WRITE_ID] == write_id:
+        if old and old[WRITE_ID] == values[WRITE_ID]:
             return None  # Our own earlier attempt. What it replaced is left to the maintenance jobs.
+
+
+def put_in_bulk(storage: Storage, puts: Mapping[Key, Row]) -> set[Key]:
+    """Write many small items in few requests. Returns the keys written; `put` must do the rest.
+
+    One request costs more CPU time than a whole group's rows. BatchWriteItem takes no conditions, so groups
+    are transactions, which double the write units: hence only rows of one unit.
+    """
+    if len(puts) < _MIN_GROUP:
+        return set()
+    now = rows.micros(storage.now())
+    # A transaction does not return old rows, so it must not replace one that has objects to release.
+    no_objects = absent(layout.VALUE + POINTER) & absent(layout.VECTORS + POINTER)
+    updates = (_update(key, values, now) for key, values in puts.items())
+    small = (
+        replace(update, condition=update.condition and update.condition & no_objects)
+        for update in updates
+        if size_of(layout.written(update.key, update.values)) <= _WRITE_UNIT and not storage.offloads(update)
+    )
+
+    def write(group: list[Update]) -> list[Update]:
+        try:
+            return group if len(group) >= _MIN_GROUP and storage.write(*group) else []
+        except DynamoDBLangGraphError as error:
+            if error.code is not ErrorCode.CONTENTION:
+                raise
+            return []
+
+    return {update.key for group in storage.pool.map(write, chunks(small, _GROUP)) for update in group}
 
 
 def delete(storage: Storage, key: Key) -> Row | None:
