@@ -1,16 +1,15 @@
 """Clients and threads, made on first use and shared by whoever is given the same `Connection`."""
 
-import functools
 import time
 import warnings
 from typing import Any, Protocol, Self
 
-import botocore.loaders
 import botocore.session
 from botocore.config import Config
 
 from ..errors import invalid, require_int, require_type
 from . import wire
+from .models import service_models
 from .pool import THREADS, Pool
 from .process import PerProcess
 
@@ -112,15 +111,9 @@ class Connection:
         self.close()
 
 
-@functools.cache
-def _service_models(data_path: str | None) -> Any:
-    return botocore.loaders.create_loader(data_path)
-
-
 def _new_session() -> Any:
     session = botocore.session.get_session()
-    # Parsing service models is most of a new client's cost, and they are the same for every session.
-    session.register_component("data_loader", _service_models(session.get_config_variable("data_path")))
+    session.register_component("data_loader", service_models(session.get_config_variable("data_path")))
     return session
 
 
