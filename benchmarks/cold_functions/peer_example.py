@@ -1,0 +1,13 @@
+"""The example agent on the peer, which has no lock or metrics to pay for."""
+
+from graph import build_graph
+from langgraph_checkpoint_aws import DynamoDBStore
+from models import choose_model
+from peer_storage import saver, table
+from turns import Turn, take_turn
+
+graph = build_graph(choose_model(), saver, DynamoDBStore(table))
+
+
+def handler(event, context):
+    return take_turn(graph, Turn(**event))
