@@ -64,12 +64,14 @@ def unmarshal_row(item: Mapping[str, Any]) -> Row:
 
 def size_of(value: Any) -> int:
     """An upper bound on the bytes that DynamoDB counts for a row or a value."""
-    if isinstance(value, str | bytes):
-        return len(value.encode() if isinstance(value, str) else value)
+    if isinstance(value, str):
+        return len(value.encode())
+    if isinstance(value, bytes):
+        return len(value)
     if isinstance(value, dict):
-        return 3 + sum(1 + size_of(name) + size_of(member) for name, member in value.items())
-    if isinstance(value, list | tuple):
-        return 3 + sum(1 + size_of(member) for member in value)
+        return 3 + sum([1 + len(name.encode()) + size_of(v) for name, v in value.items() if v is not None])
+    if isinstance(value, (list, tuple)):
+        return 3 + sum([1 + size_of(member) for member in value])
     return len(repr(value)) // 2 + 2
 
 

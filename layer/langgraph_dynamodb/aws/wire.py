@@ -1,15 +1,22 @@
 """Hooks on botocore's public events. They act only on our own requests, also on an injected client."""
 
 import json
-from contextvars import ContextVar
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import ContextVar, copy_context
 from typing import Any
+
+from botocore.exceptions import ReadTimeoutError
 
 from . import scope
 
 attempt_cost: ContextVar[scope.Usage | None] = ContextVar("langgraph_dynamodb_attempt", default=None)
 
-_ROW_READS = ("Query", "Scan", "GetItem", "BatchGetItem")
+_ROW_OPERATIONS = {"Query", "Scan", "GetItem", "BatchGetItem", "PutItem", "UpdateItem", "DeleteItem"}
 _SHORTEST_TIMEOUT = 0.01
+# How long after the deadline a request has to notice its own read timeout.
+_OVERTIME = 0.1
 
 
 def install(client: Any) -> Any:
@@ -20,6 +27,30 @@ def install(client: Any) -> Any:
         client.meta.events.register(event, hook, unique_id=f"{__name__}.{event}")
     client.meta.events.register(f"request-created.{service}", _count_sent, unique_id=f"{__name__}.sent")
     return client
+
+
+def in_time(exchange: Callable[[], Any]) -> Any:
+    """Make a request, and give up on it at the deadline, as on any other that timed out.
+
+    botocore lets one request shorten only its read timeout. That bounds neither connecting, nor sending, nor
+    an answer that trickles in. So under a deadline the request has a thread, which can be left behind.
+    """
+    if (left := scope.time_left()) is None:
+        return exchange()
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(exchange())
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    thread = threading.Thread(target=copy_context().run, args=(run,), name="langgraph-dynamodb", daemon=True)
+    thread.start()
+    thread.join(min(max(left, 0) + _OVERTIME, threading.TIMEOUT_MAX))
+    if not outcome.done():
+        raise ReadTimeoutError(endpoint_url="")
+    return outcome.result()
 
 
 def _fit_deadline(context: dict[str, Any], **_: Any) -> None:
@@ -45,6 +76,6 @@ def _skip_models(
     cost.bytes_received += (
         len(body) if isinstance(body, bytes) else int(response_dict["headers"].get("content-length", 0))
     )
-    if response_dict["status_code"] == 200 and operation_model.name in _ROW_READS:
+    if response_dict["status_code"] == 200 and operation_model.name in _ROW_OPERATIONS:
         customized_response_dict.update(json.loads(body))
         response_dict["body"] = b"{}"
