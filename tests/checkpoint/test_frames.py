@@ -79,6 +79,12 @@ def test_large_state_is_offloaded_once_and_then_costs_deltas(world, saver, new_s
     assert values(new_saver(), T) == {"base": NOISE, "n": 2}
 
 
+def test_bulky_delta_follows_its_keyframe_to_s3(world, saver, new_saver):
+    put(saver, put(saver, T, {"base": NOISE}), state := {"base": NOISE, "attachment": NOISE[:-50_000:-1]})
+    assert kinds(world) == "Kd" and len(world.objects()) == 2
+    assert values(new_saver(), T) == state
+
+
 def test_oversized_state_without_a_bucket_writes_nothing(world):
     saver = DynamoDBSaver(world.table, connection=world.connection)
     with pytest.raises(ValueError, match="bucket="):

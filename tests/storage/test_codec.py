@@ -26,6 +26,13 @@ def test_delta_finds_its_base_at_any_size(size):
     assert code_of(codec().open, delta, base[::-1]) is ErrorCode.CORRUPT_PAYLOAD
 
 
+def test_delta_follows_content_that_moved_far():
+    base = random.Random(0).randbytes(8 << 20)
+    for plain in (base[3_333_333:], bytes(3 << 20) + base, base[5 << 20 :] + base[: 5 << 20]):
+        delta = codec().seal(plain, "state", base)
+        assert len(delta) < 10_000 and codec().open(delta, base) == plain
+
+
 @pytest.mark.parametrize("subject", [codec(), codec(compression_level=None), codec(AES)])
 def test_damage_is_never_read_as_another_value(subject):
     value = {"text": "the quick brown fox " * 4}

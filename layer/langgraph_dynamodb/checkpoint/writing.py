@@ -10,7 +10,7 @@ from ..aws.items import Key, Put, Row, unchanged
 from ..aws.retry import WindowClosed
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from ..storage import keys, rows
-from ..storage.codec import Codec, Sealed
+from ..storage.codec import Bulky, Codec, Sealed
 from ..storage.engine import RowChanged, Storage
 from ..storage.objects import POINTER
 from . import layout, retention
@@ -23,6 +23,8 @@ from .transcripts import TranscriptPut
 # A chain ends when its deltas outweigh its keyframe, or when replaying it would take too long.
 _MIN_CHAIN_BYTES = 256 * 1024
 _MAX_REPLAY_BYTES = 512 << 20
+# An S3 PUT costs as much as 8 KB in the table. A chain whose keyframe is in S3 is read from there anyway.
+_BULKY_DELTA_BYTES = 32 * 1024
 _FIRST_STEP = -1
 
 
@@ -256,7 +258,9 @@ class CheckpointPut:
         if base:
             delta = self._codec.seal(self._plain, "checkpoint", base.plain)
             if base.delta_bytes + len(delta) <= max(_MIN_CHAIN_BYTES, base.keyframe_bytes):
-                return delta, base
+                in_s3 = base.keyframe_bytes >= self._storage.payloads.offload_threshold
+                bulky = in_s3 and len(delta) >= _BULKY_DELTA_BYTES and self._storage.objects.enabled
+                return Bulky(delta) if bulky else delta, base
         self._keyframe = self._keyframe or self._codec.seal(self._plain, "checkpoint")
         return self._keyframe, None
 

@@ -13,12 +13,13 @@ from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from .options import PayloadOptions
 
 _ZSTD, _RAW, _ENCRYPTED = b"z", b"n", b"e"
-# zstd's fast strategies index only the last 16 MiB of a dictionary. So a payload is compressed in parts,
-# each against the same stretch of the base and a margin for content that has moved.
-_PART = 8 << 20
-_MARGIN = 2 << 20
-_MAX_WINDOW_LOG = 25
-_LARGE_BASE = 1 << 20
+# A payload is compressed in parts, each against the stretch of the base where its content was, with a
+# margin. That keeps zstd's tables small, and its fast strategies index only so much of a dictionary.
+_PART = 1 << 20
+_MARGIN = 1 << 19
+_PROBE = 128
+_MORE, _MOVED = 1, 2
+_LARGE_BASE = 1 << 19
 
 
 class Serializer(Protocol):
@@ -31,6 +32,12 @@ class Serializer(Protocol):
 
 class Sealed(bytes):
     """A payload ready to store. `Storage.write` moves a row's `Sealed` attributes to S3 as needed."""
+
+    __slots__ = ()
+
+
+class Bulky(Sealed):
+    """A payload that goes to S3 although it is under the threshold."""
 
     __slots__ = ()
 
@@ -125,15 +132,17 @@ class Codec:
     def _decompress(self, rest: memoryview, base: bytes | None) -> Iterator[bytes]:
         total, more = 0, True
         while more:
-            header = int.from_bytes(rest[:4])
-            length, more = header >> 1, bool(header & 1)
-            frame, rest = rest[4 : 4 + length], rest[4 + length :]
+            header, rest, origin = int.from_bytes(rest[:4]), rest[4:], total
+            if header & _MOVED:
+                origin, rest = int.from_bytes(rest[:4]), rest[4:]
+            length, more = header >> 2, bool(header & _MORE)
+            frame, rest = rest[:length], rest[length:]
             described = zstd.get_frame_parameters(frame)
             size = described.content_size
             if len(frame) != length or more != bool(rest) or not described.has_checksum or size == 0:
                 raise corrupt("a payload is cut short or malformed")
             self._admit(total + size)  # Before any memory is taken: zstd never yields more than it declared.
-            yield zstd.ZstdDecompressor(dict_data=_dictionary(base, total)).decompress(
+            yield zstd.ZstdDecompressor(dict_data=_dictionary(base, origin)).decompress(
                 frame, allow_extra_data=False
             )
             total += size
@@ -145,26 +154,41 @@ class Codec:
 
 
 def _dictionary(base: bytes | None, offset: int) -> zstd.ZstdCompressionDict | None:
-    stretch = base[max(offset - _MARGIN, 0) : offset + _PART + _MARGIN] if base else b""
+    stretch = memoryview(base or b"")[max(offset - _MARGIN, 0) : offset + _PART + _MARGIN]
     return zstd.ZstdCompressionDict(stretch, dict_type=zstd.DICT_TYPE_RAWCONTENT) if stretch else None
+
+
+def _origin(part: memoryview, base: bytes, guess: int) -> int:
+    """About where a part's content starts in the base: at `guess`, unless a sample of it is elsewhere."""
+    middle = len(part) // 2
+    probe, expected = part[middle : middle + _PROBE], guess + middle
+    if base.find(probe, max(expected - _MARGIN // 2, 0), expected + _MARGIN // 2) >= 0:
+        return guess
+    found = base.find(probe)
+    return guess if found < 0 else max(found - middle, 0)
 
 
 def _compress(plain: bytes, base: bytes | None, level: int) -> Iterator[bytes]:
     yield _ZSTD
+    origin = 0
     for offset in range(0, len(plain), _PART):
         part = memoryview(plain)[offset : offset + _PART]
-        dictionary = _dictionary(base, offset)
+        if base and len(base) > _PART:
+            origin = _origin(part, base, origin)
+        dictionary = _dictionary(base, origin)
         known = len(dictionary) if dictionary else 0
-        tuning = {"window_log": min(max((known + len(part)).bit_length(), 10), _MAX_WINDOW_LOG)}
+        tuning = {"window_log": max((known + len(part)).bit_length(), 10)}
         if known > _LARGE_BASE:
             # By default zstd's hash table is too small to find a base of this size again.
-            tuning.update(strategy=zstd.STRATEGY_FAST, min_match=7, hash_log=known.bit_length() - 2)
+            tuning.update(strategy=zstd.STRATEGY_FAST, min_match=7, hash_log=known.bit_length() - 3)
         parameters = zstd.ZstdCompressionParameters.from_level(
             level, source_size=len(part), dict_size=known, write_checksum=1, **tuning
         )
         frame = zstd.ZstdCompressor(compression_params=parameters, dict_data=dictionary).compress(part)
-        yield (len(frame) << 1 | (offset + _PART < len(plain))).to_bytes(4)
+        flags = _MORE * (offset + _PART < len(plain)) | _MOVED * (origin != offset)
+        yield (len(frame) << 2 | flags).to_bytes(4) + (origin.to_bytes(4) if flags & _MOVED else b"")
         yield frame
+        origin += _PART
 
 
 def _checked(kind: bytes, body: bytes) -> bytes:

@@ -12,7 +12,7 @@ from ..aws.retry import Attempts, Requester, RetryPolicy
 from ..aws.table import Outcome, Table
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_type
 from . import rows
-from .codec import Codec, Sealed, Serializer, corrupt
+from .codec import Bulky, Codec, Sealed, Serializer, corrupt
 from .objects import POINTER, Objects, pointers
 from .options import IndexOptions, PayloadOptions, bucket_name, table_name
 
@@ -165,10 +165,14 @@ class Storage:
             values: Row = getattr(action, "values", {})
             sealed = sorted((len(value), name) for name, value in values.items() if isinstance(value, Sealed))
             size, chosen = size_of(values), []
-            while sealed and (size > room or sealed[-1][0] >= self.payloads.offload_threshold):
-                length, name = sealed.pop()
-                size -= length
-                chosen.append(name)
+            for length, name in reversed(sealed):
+                if (
+                    size > room
+                    or length >= self.payloads.offload_threshold
+                    or isinstance(values[name], Bulky)
+                ):
+                    size -= length
+                    chosen.append(name)
             if size > room:
                 raise invalid("row", f"needs {size} bytes besides its payloads, over the limit of {room}")
             if chosen:
