@@ -82,8 +82,9 @@ class Pool:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
             cancelled.set()
-            with contextlib.suppress(Exception):
-                await running
+            while not running.done():  # A task may be cancelled more than once.
+                with contextlib.suppress(Exception, asyncio.CancelledError):
+                    await asyncio.shield(running)
             raise
 
     async def iterate(self, items: Iterator[T]) -> AsyncIterator[T]:

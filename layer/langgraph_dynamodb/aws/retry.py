@@ -99,16 +99,16 @@ class Requester:
                 cause = error
                 seen.append(failure := classify(error))
                 attempts.uncertain |= failure.code is ErrorCode.UNAVAILABLE
-                if not failure.transient or len(seen) >= self.policy.attempts:
+                # A request that the deadline cut off goes round once more, to be reported as that.
+                cut_off = failure.code is ErrorCode.UNAVAILABLE and (scope.time_left() or 0) < 0
+                if not failure.transient or (len(seen) >= self.policy.attempts and not cut_off):
                     raise self._give_up(service, operation, params, seen) from error
                 logger.debug("Retrying %s after %s (attempt %d)", operation, failure.name, len(seen))
 
     def pause(self, failures: int, **context: Any) -> None:
         """Back off after `failures` failures, unless the deadline or a cancellation comes first."""
         if failures:
-            delay = self.policy.delay(failures)
-            scope.check(after=delay, **context)
-            self.connection.clock.sleep(delay)
+            scope.wait(self.policy.delay(failures), self.connection.clock.sleep, **context)
         scope.check(**context)
 
     def rounds(self, operation: str, *, patience: int = 1) -> Iterator[int]:
@@ -137,13 +137,17 @@ class Requester:
         cost = scope.Usage(requests=1, retries=int(retry), bytes_sent=len(params.get("Body", b"")))
         token = wire.attempt_cost.set(cost)
         started = time.perf_counter()
-        try:
+
+        def exchange() -> Any:
             response = call(**params)
             consumed = response.get("ConsumedCapacity") or []
             parts = consumed if isinstance(consumed, list) else [consumed]
             units = sum(part.get("CapacityUnits", 0) for part in parts)
             setattr(cost, "read_units" if operation in _READS else "write_units", float(units))
             return finish(response) if finish else response
+
+        try:
+            return wire.in_time(exchange)
         finally:
             wire.attempt_cost.reset(token)
             cost.request_seconds = time.perf_counter() - started

@@ -6,7 +6,7 @@ opens covers every request made on its behalf.
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
@@ -15,6 +15,7 @@ from typing import Any
 from ..errors import DynamoDBLangGraphError, ErrorCode
 
 _adding = threading.Lock()
+_CANCELLATION_POLL = 0.05
 
 
 @dataclass
@@ -98,6 +99,16 @@ def check(after: float = 0.0, **context: Any) -> None:
     if left is not None and left <= after:
         message = "stopped for the deadline; allow more time, or do less in one invocation"
         raise DynamoDBLangGraphError(ErrorCode.ABORTED, message, **context)
+
+
+def wait(seconds: float, sleep: Callable[[float], None], **context: Any) -> None:
+    """Sleep, unless that would pass the deadline. A cancellation cuts it short. Either raises `ABORTED`."""
+    check(after=seconds, **context)
+    while _scope.get().cancellations and seconds > _CANCELLATION_POLL:
+        sleep(_CANCELLATION_POLL)
+        seconds -= _CANCELLATION_POLL
+        check(**context)
+    sleep(seconds)
 
 
 def record(cost: Usage) -> None:
