@@ -52,7 +52,6 @@ class DynamoDBFactory(Closing):
             table, bucket=bucket, retry=retry, payloads=payloads, indexes=indexes, connection=connection
         )
         self.connection = self.storage.connection
-        self._ttl = ttl
         self._shared: dict[str, Any] = {
             "table": self.storage.table.name,
             "bucket": bucket,
@@ -62,12 +61,13 @@ class DynamoDBFactory(Closing):
             "indexes": indexes,
             "connection": self.connection,
         }
+        self._expiring: dict[str, Any] = {**self._shared, "ttl": ttl}
 
     def saver(self, **overrides: Any) -> "DynamoDBSaver":
         """A new checkpoint saver. Takes any of `DynamoDBSaver`'s arguments."""
         from .checkpoint.saver import DynamoDBSaver
 
-        return DynamoDBSaver(**(self._shared | {"ttl": self._ttl} | overrides))
+        return DynamoDBSaver(**(self._expiring | overrides))
 
     def store(self, **overrides: Any) -> "DynamoDBStore":
         """A new store. Takes any of `DynamoDBStore`'s arguments."""
@@ -79,4 +79,4 @@ class DynamoDBFactory(Closing):
         """A new chat history. Takes any of `DynamoDBChatMessageHistory`'s arguments."""
         from .history.chat import DynamoDBChatMessageHistory
 
-        return DynamoDBChatMessageHistory(**(self._shared | {"ttl": self._ttl} | overrides))
+        return DynamoDBChatMessageHistory(**(self._expiring | overrides))

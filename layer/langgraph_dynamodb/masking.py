@@ -26,7 +26,6 @@ _VALUES = (
 _ASSIGNED = (
     r"""(["']?[ \t]*[:=][ \t]*)(?:b?"(?:\\.|[^"\\])*"|b?'(?:\\.|[^'\\])*'|(?:(?:Bearer|Basic) )?[^\s,;&]+)"""
 )
-_MAX_DEPTH = 20
 _STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({})))
 
 
@@ -75,7 +74,7 @@ class SecretFilter(logging.Filter):
             record.msg, record.args = record.getMessage(), ()
         record.msg = self._mask(record.msg)
         for name in _extras(record):
-            setattr(record, name, self._mask_member(name, getattr(record, name), 0))
+            setattr(record, name, self._mask_member(name, getattr(record, name), ()))
         record.stack_info = record.stack_info and self._mask_text(record.stack_info)
         record.exc_text = record.exc_text and self._mask_text(record.exc_text)
         if record.exc_info and (error := record.exc_info[1]):
@@ -85,21 +84,22 @@ class SecretFilter(logging.Filter):
                 namesake = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
                 record.exc_info = (namesake, namesake(masked), None)
 
-    def _mask(self, value: Any, depth: int = 0) -> Any:
+    def _mask(self, value: Any, inside: tuple[int, ...] = ()) -> Any:
         if value is None or isinstance(value, int | float):
             return value
-        if depth > _MAX_DEPTH:
-            return MASK
+        if id(value) in inside:
+            return "..."
+        inside = (*inside, id(value))
         if isinstance(value, Mapping):
-            return {key: self._mask_member(key, member, depth + 1) for key, member in value.items()}
+            return {key: self._mask_member(key, member, inside) for key, member in value.items()}
         if type(value) in (list, tuple):
-            return type(value)(self._mask(member, depth + 1) for member in value)
+            return type(value)(self._mask(member, inside) for member in value)
         text = str(value)
         masked = self._mask_text(text)
         return value if masked == text else masked
 
-    def _mask_member(self, key: object, value: Any, depth: int) -> Any:
-        return MASK if self._key.search(str(key)) else self._mask(value, depth)
+    def _mask_member(self, key: object, value: Any, inside: tuple[int, ...]) -> Any:
+        return MASK if self._key.search(str(key)) else self._mask(value, inside)
 
     def _mask_text(self, text: str) -> str:
         for pattern in self._values:
