@@ -96,9 +96,9 @@ def test_a_group_that_is_refused_is_put_item_by_item(make, store, world, obstacl
         )
     world.clock.advance(MINUTE)
     _put_many(store, 1)
-    assert [(item.value, item.created_at == item.updated_at) for item in store.search(NS)] == [
-        ({"n": 1}, True)
-    ] * 8
+    assert [item.value for item in store.search(NS)] == [{"n": 1}] * 8
+    item = store.get(NS, "3")
+    assert (item.created_at < item.updated_at) is (obstacle == "object")
     assert world.objects() == []
 
 

@@ -16,6 +16,8 @@ _TABLE = re.compile(r"[a-z_][a-z0-9_]{0,49}")
 _MAX_INDEXED_DIMS = 4000
 _MAX_EF_SEARCH = 1000
 _PAGE = 1000
+# Inserting into HNSW takes milliseconds a vector, and a statement must stay well within its time limit.
+_INSERT = 100
 _CONNECT_SECONDS = 3
 _STATEMENT_SECONDS = 10
 _BY_SQLSTATE = {
@@ -81,7 +83,7 @@ class PgVectorBackend:
 
     def upsert(self, entries: Sequence[VectorEntry]) -> None:
         # In id order, so that two writers cannot deadlock on each other's rows.
-        for batch in chunks(sorted(entries), _PAGE):
+        for batch in chunks(sorted(entries), _INSERT):
             self._run(
                 f"INSERT INTO {self._table} SELECT id, string_to_array(path, ' '), embedding::halfvec"
                 " FROM unnest(%b::text[], %b::text[], %b::text[]) AS given (id, path, embedding)"
