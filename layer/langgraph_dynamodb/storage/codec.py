@@ -79,7 +79,7 @@ class Codec:
         except Exception as error:
             problem = f"holds something that {type(self._serde).__name__} cannot store; see the chained cause"
             raise invalid(field, problem) from error
-        return b"".join((tag.encode(), b"\0", data))
+        return self._within_limit(b"".join((tag.encode(), b"\0", data)), field)
 
     def load(self, plain: bytes) -> Any:
         tag, _, data = plain.partition(b"\0")
@@ -93,10 +93,7 @@ class Codec:
 
     def seal(self, plain: bytes, field: str, base: bytes | None = None) -> Sealed:
         """Compress, against `base` if given, and encrypt. Refuses what `open` would refuse."""
-        if len(plain) > (limit := self._options.max_bytes):
-            raise invalid(
-                field, f"is {len(plain)} bytes, over the limit of {limit}; see PayloadOptions.max_bytes"
-            )
+        self._within_limit(plain, field)
         level = self._options.compression_level
         body = _checked(_RAW, plain) if level is None else b"".join(_compress(plain, base, level))
         if self._cipher is not None:
@@ -116,6 +113,13 @@ class Codec:
         if stored[:1] != _RAW:
             raise corrupt("a payload has no known encoding")
         self._admit(len(plain := _verified(stored)))
+        return plain
+
+    def _within_limit(self, plain: bytes, field: str) -> bytes:
+        if len(plain) > (limit := self._options.max_bytes):
+            raise invalid(
+                field, f"is {len(plain)} bytes, over the limit of {limit}; see PayloadOptions.max_bytes"
+            )
         return plain
 
     def _decrypt(self, body: bytes) -> bytes:
