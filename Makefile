@@ -1,6 +1,7 @@
 # Every target installs what it needs under .tools/ and .venv/, given only Python 3.11+ and make.
 PYTHON ?= python3
 VENV ?= .venv
+PINS ?= requirements/dev.txt
 UV := $(CURDIR)/.tools/uv/bin/uv
 BIN := $(VENV)/bin
 DEV := $(VENV)/.installed
@@ -8,7 +9,7 @@ MINISTACK := .tools/ministack/.installed
 SAM := .tools/sam/.installed
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins"
 
-.PHONY: test test-slow coverage lint format check pins clean
+.PHONY: test test-slow test-aws test-lowest coverage lint format check pins clean
 
 test: $(DEV) $(MINISTACK)
 	$(BIN)/pytest -q -n auto $(ARGS)
@@ -19,10 +20,25 @@ coverage: $(DEV) $(MINISTACK)
 test-slow: $(DEV) $(MINISTACK) $(SAM)
 	$(BIN)/pytest -q -m slow $(ARGS)
 
+# Opt-in: makes a table and a bucket in your own AWS account, uses them for a while, and removes them.
+test-aws: $(DEV)
+	$(BIN)/pytest -q --backend aws tests/checkpoint tests/history tests/store/test_items.py \
+		tests/store/test_search.py $(ARGS)
+
+# The suite on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(UV)
+	mkdir -p build
+	$(UV) pip compile --quiet pyproject.toml --all-extras --python $(PYTHON) --resolution lowest-direct \
+		--no-deps -o build/lowest.txt
+	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --python $(PYTHON) \
+		-c build/lowest.txt -o build/lowest-dev.txt
+	$(MAKE) test VENV=.venv-lowest PINS=build/lowest-dev.txt
+
 lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: $(DEV)
 	$(BIN)/ruff check --fix --quiet .
@@ -45,9 +61,9 @@ $(UV):
 	$(PYTHON) -m venv .tools/uv
 	.tools/uv/bin/pip install --quiet uv==0.14.0
 
-$(DEV): requirements/dev.txt pyproject.toml | $(UV)
+$(DEV): $(PINS) pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
-	$(UV) pip install --quiet --compile-bytecode --python $(VENV) -r requirements/dev.txt -e .
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) -r $(PINS) -e .
 	touch $@
 
 # ministack and SAM each pin a botocore of their own, so each gets its own environment.

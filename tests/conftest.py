@@ -1,4 +1,5 @@
 import os
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -21,6 +22,26 @@ def pytest_configure(config):
         os.environ.clear()
         os.environ.update(isolated)
         network.refuse_the_outside()
+        return
+    for name in [name for name in os.environ if name.startswith(("LANGGRAPH_", "LANGSMITH_", "LANGCHAIN_"))]:
+        del os.environ[name]
+    if _emulated():
+        network.refuse_the_outside()
+
+
+def _emulated():
+    return network.is_loopback(urlsplit(os.environ.get("AWS_ENDPOINT_URL", "")).hostname or "")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On AWS, run only the tests that can share one table and one bucket."""
+    if config.getoption("--backend") == "aws":
+        items[:] = [
+            item
+            for item in items
+            if "world" in item.fixturenames and not item.get_closest_marker("reshapes")
+            if "live_world" not in item.fixturenames
+        ]
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +61,25 @@ def backend(request):
     choice = request.config.getoption("--backend")
     if choice == "ministack":
         return request.getfixturevalue("ministack_backend")
-    return Backend(in_process=choice == "moto")
+    return Backend(in_process=choice == "moto", index_lag=2 * (choice == "aws" and not _emulated()))
+
+
+@pytest.fixture(scope="session")
+def shared_name(request, backend):
+    """On AWS a table takes a while to make, so the tests share one, and a bucket of the same name."""
+    if request.config.getoption("--backend") != "aws":
+        yield None
+        return
+    made = World(backend)
+    yield made.table
+    made.close()
 
 
 @pytest.fixture
-def world(backend):
-    made = World(backend)
+def world(backend, shared_name):
+    made = World(backend, shared_name)
     yield made
-    made.close()
+    made.empty() if shared_name else made.close()
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def every_thread(saver, **options):
     return [thread.thread_id for thread in found]
 
 
-@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize("indexed", [True, pytest.param(False, marks=pytest.mark.reshapes)])
 def test_threads_list_newest_first_by_cursor_and_by_owner(world, new_saver, indexed):
     if not indexed:
         for name in ("gsi1", "gsi2"):

@@ -95,8 +95,9 @@ class Moto:
 class Backend:
     """Where requests end up: moto, an emulator at `endpoint`, or AWS itself."""
 
-    def __init__(self, endpoint=None, *, in_process=False):
+    def __init__(self, endpoint=None, *, in_process=False, index_lag=0):
         self.endpoint = endpoint
+        self.index_lag = index_lag
         self.session = botocore.session.get_session()
         self.transport = Moto() if in_process else URLLib3Session(max_pool_connections=64)
         self.dynamodb = self.client("dynamodb")
@@ -123,15 +124,20 @@ class World:
     Set `interfere` to a function of (request, deliver) to fail, delay, repeat or answer requests.
     """
 
-    def __init__(self, backend):
+    def __init__(self, backend, name=None):
+        """With a `name`, the table and the bucket exist already."""
         self.backend = backend
         self.dynamodb, self.s3 = backend.dynamodb, backend.s3
-        self.table = self.bucket = f"langgraph-test-{uuid.uuid4().hex[:16]}"
+        self.table = self.bucket = name or f"langgraph-test-{uuid.uuid4().hex[:16]}"
         self.clock = Clock()
         self.requests = []
         self.interfere = None
         self.clients = {f"{name}_client": backend.client(name, self._send) for name in ("dynamodb", "s3")}
         self.connection = Connection(clock=self.clock, **self.clients)
+        if name is None:
+            self._create()
+
+    def _create(self):
         create_table(self.table, connection=Connection(**self.clients))
         region = self.s3.meta.region_name
         place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
@@ -140,6 +146,8 @@ class World:
 
     def _send(self, request):
         self.requests.append(request)
+        if self.backend.index_lag and request.operation == "Query" and "IndexName" in request.params:
+            time.sleep(self.backend.index_lag)
 
         def deliver():
             request.prepared.reset_stream()
@@ -179,13 +187,21 @@ class World:
             if row.get("ttl", float("inf")) <= self.clock.time() and rng.random() < share:
                 self.delete_row(row)
 
+    def empty(self):
+        self.connection.pool.map(self.delete_row, self.rows())
+        self.connection.close()
+        self._delete_objects()
+
     def close(self):
         self.connection.close()
         self.dynamodb.delete_table(TableName=self.table)
+        self._delete_objects()
+        self.s3.delete_bucket(Bucket=self.bucket)
+
+    def _delete_objects(self):
         for page in self.s3.get_paginator("list_object_versions").paginate(Bucket=self.bucket):
             for entry in page.get("Versions", []) + page.get("DeleteMarkers", []):
                 self.s3.delete_object(Bucket=self.bucket, Key=entry["Key"], VersionId=entry["VersionId"])
-        self.s3.delete_bucket(Bucket=self.bucket)
 
 
 def code_of(call, *args, **kwargs):
