@@ -1,6 +1,6 @@
 """Whole items, with their times, expiry and vectors, for export, import and migration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.store.base import PutOp, validate_op_namespace
 
 from ..aws.items import Row, Update, absent, key_of
-from ..errors import invalid
+from ..errors import DynamoDBLangGraphError, invalid
 from ..storage import rows
 from ..storage.engine import RowChanged
 from ..storage.objects import has_payload
@@ -37,8 +37,15 @@ class ItemRecord:
     vectors: list[list[float]] = field(default_factory=list)
 
 
-def export_items(store: DynamoDBStore, prefix: Namespace = ()) -> Iterator[ItemRecord]:
-    """Every live item under a prefix, a page at a time, with no cap on rows and no refresh."""
+def export_items(
+    store: DynamoDBStore,
+    prefix: Namespace = (),
+    on_error: Callable[[Row, DynamoDBLangGraphError], None] | None = None,
+) -> Iterator[ItemRecord]:
+    """Every live item under a prefix, a page at a time, with no cap on rows and no refresh.
+
+    `on_error` is given each item that cannot be read, and raises or lets the rest go on.
+    """
     storage, cursor = store.storage, None
 
     def read_again(row: Row) -> list[ItemRecord]:
@@ -51,6 +58,11 @@ def export_items(store: DynamoDBStore, prefix: Namespace = ()) -> Iterator[ItemR
                 records = [_record(store, row)]
             except RowChanged:
                 records = storage.rereading(partial(read_again, row))
+            except DynamoDBLangGraphError as error:
+                if on_error is None:
+                    raise
+                on_error(row, error)
+                continue
             yield from records
         if (cursor := page.cursor) is None:
             return
