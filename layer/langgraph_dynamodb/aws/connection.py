@@ -33,6 +33,7 @@ class Connection:
     Args:
         region: The table's region.
         endpoint_url: One endpoint for every service, such as an emulator's.
+        profile: The AWS profile. Unlike `AWS_PROFILE`, it wins over keys in the environment.
         session: A boto3 or botocore session to make clients from.
         config: A botocore `Config`, laid over our short timeouts and disabled SDK retries.
         dynamodb_client: A client to use as it is. It is never closed.
@@ -46,6 +47,7 @@ class Connection:
         *,
         region: str | None = None,
         endpoint_url: str | None = None,
+        profile: str | None = None,
         session: Any = None,
         config: Config | None = None,
         dynamodb_client: Any = None,
@@ -55,13 +57,16 @@ class Connection:
     ) -> None:
         require_type("region", region, str)
         require_type("endpoint_url", endpoint_url, str)
+        require_type("profile", profile, str)
         require_type("config", config, Config)
+        if profile is not None and session is not None:
+            raise invalid("profile", "cannot be used with session=, which has its own")
         self.max_downloads = require_int("max_downloads", max_downloads, 1)
         self.clock = clock
         self.pool = Pool()
         self._endpoint_url = endpoint_url
         self._config = config
-        self._session = PerProcess(lambda: session or _new_session())
+        self._session = PerProcess(lambda: session or _new_session(profile))
         self._made: dict[str, PerProcess[Any]] = {}
         given = {"dynamodb": dynamodb_client, "s3": s3_client}
         self._injected = {name: _adopt(name, client) for name, client in given.items() if client is not None}
@@ -111,8 +116,8 @@ class Connection:
         self.close()
 
 
-def _new_session() -> Any:
-    session = botocore.session.get_session()
+def _new_session(profile: str | None) -> Any:
+    session = botocore.session.Session(profile=profile)
     session.register_component("data_loader", service_models(session.get_config_variable("data_path")))
     return session
 
