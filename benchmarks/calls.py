@@ -12,7 +12,7 @@ from langgraph.store.base import GetOp
 from .prose import Prose
 from .sides import Side
 from .store import INDEX, memories
-from .workloads import delta_agent, question, tool_agent, transcript
+from .workloads import TranscriptState, delta_agent, question, tool_agent, transcript
 
 
 class Call:
@@ -120,6 +120,14 @@ def delta_thread(data: Data) -> dict[str, Any]:
     return data.adapter("saver").get_tuple(config).config
 
 
+def transcript_call(data: Data) -> Call:
+    saver = data.adapter("saver")
+    newest = saver.get_tuple(
+        _converse(data, tool_agent(data.prose, TranscriptState).compile(checkpointer=saver))
+    )
+    return Call("get_transcript", config=newest.config, ref=newest.checkpoint["channel_values"]["messages"])
+
+
 def namespace(data: Data, kind: str = "store") -> tuple[str, ...]:
     puts = memories(data.prose, (_name(), "notes"), data.size.items)
     data.adapter(kind).batch(puts)
@@ -197,6 +205,7 @@ OPERATIONS = {
             "saver",
             lambda d: Call("get_delta_channel_history", config=d.shared(delta_thread), channels=["messages"]),
         ),
+        _read("`get_transcript`", "saver", lambda d: d.shared(transcript_call), peer=False),
         _ours("`copy_thread`", "saver", lambda d: Call("copy_thread", _id(d.shared(thread)), _name())),
         Operation("`put`", "saver", _put),
         Operation("`put_writes`", "saver", _put_writes),
@@ -226,6 +235,7 @@ OPERATIONS = {
             "`search` with a filter",
             "store",
             lambda d: Call("search", d.shared(namespace), filter={"n": d.size.items - 1}),
+            peer=False,  # It applies the limit before the filter, and so misses the item.
         ),
         _read(
             "`list_namespaces`", "store", lambda d: Call("list_namespaces", prefix=d.shared(namespace)[:1])

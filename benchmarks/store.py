@@ -53,12 +53,17 @@ def _beside_the_peer(endpoint: str, delay: Delay) -> Table:
         written = batches(puts)
     read = batches(gets)
     with metered(endpoint) as meter:
-        indexed = [side.store(INDEX) for side in both(meter.endpoint)]
-        units = [meter.cost_of(functools.partial(store.batch, puts[:1])).write_units for store in indexed]
+
+        def write_units(ops: list[PutOp], index: Any = None) -> list[int]:
+            stores = [side.store(index) for side in both(meter.endpoint)]
+            return [meter.cost_of(functools.partial(store.batch, ops)).write_units for store in stores]
+
+        batch_units, units = write_units(puts), write_units(puts[:1], INDEX)
     rows = [
         Row(f"A batch of {BATCH} gets", "ms", *(timing.ms for timing in read), must=5, aim=15),
         Row(f"A batch of {BATCH} puts", "ms", *(timing.ms for timing in written), must=5, aim=15),
         Row(f"A batch of {BATCH} puts", "CPU ms", *(timing.cpu_ms for timing in written)),
+        Row(f"A batch of {BATCH} puts", "write units", *batch_units),
         Row(f"A put with one {DIMENSIONS:,}-dimension vector", "write units", *units, must=2, aim=4),
     ]
     note = "The peer's vector index is billed on top of its write units."

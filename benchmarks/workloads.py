@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
@@ -23,6 +24,10 @@ State = dict[str, Any]
 
 class DeltaState(TypedDict):
     messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+
+
+class TranscriptState(TypedDict):
+    messages: Annotated[list, TranscriptChannel(list)]
 
 
 class SummaryState(MessagesState):
