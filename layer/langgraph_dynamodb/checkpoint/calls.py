@@ -95,6 +95,8 @@ class Memory:
         self.sightings: Recent[Sighting] = Recent(_CHECKPOINTS)
         self.feeders: Recent[dict[str, frozenset[str]]] = Recent(_THREADS)
         """For a checkpoint, the channels that each of its stored tasks wrote."""
+        self.early: Recent[float] = Recent(_THREADS)
+        """For a checkpoint that is yet to be put, when its first writes were sent."""
         self._threads: Recent[Thread] = Recent(_THREADS)
         self._runs: Recent[Thread] = Recent(_THREADS)
 

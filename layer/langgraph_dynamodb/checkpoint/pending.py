@@ -126,7 +126,10 @@ class PendingPut:
         call, memory = self._call, self._memory
         if sighting := memory.sighting(call, self._checkpoint):
             return sighting.thread
-        return memory.life(call, self._threads, self._storage.now())
+        now = self._storage.now()
+        thread = memory.life(call, self._threads, now)
+        memory.early.setdefault((thread, self._checkpoint), now)
+        return thread
 
     def _merged(
         self, thread: Thread, standing: Row | None, given: dict[int, list[Any]]

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 
-from ..aws.items import Delete, Expression, Put, Row, Update, absent, equal, key_of, present, unchanged
+from ..aws.items import Delete, Expression, Key, Put, Row, Update, absent, equal, key_of, present, unchanged
 from ..aws.table import starting
 from ..storage import rows
 from ..storage.engine import Storage
@@ -50,6 +51,20 @@ def renew_thread(storage: Storage, thread: Row, horizon: float) -> None:
     """Renew each namespace's newest checkpoint. A row that is gone is for its readers to report."""
     outline = read_outline(storage, thread["PK"], layout.generation_of(thread))
     renew(storage, outline, outline.newest(), horizon)
+
+
+def rescue_writes(storage: Storage, checkpoint: Key, generation: str | None) -> set[str]:
+    """Give a checkpoint's writes a new grace, even against a sweep under way. Returns the tasks kept."""
+    prefix = layout.writes_prefix(checkpoint.sk)
+    found = read_outline(storage, checkpoint.pk, generation, prefix).rows.values()
+    anew = {WRITTEN: rows.micros(storage.now()), WRITE_ID: rows.new_id()}
+
+    def rescued(row: Row) -> bool:
+        outcome = storage.write(Update(key_of(row), anew, unchanged(row, GENERATION, WRITE_ID)))
+        return bool(outcome) or outcome.old is not None
+
+    kept = compress(found, storage.pool.map(rescued, found))
+    return {row["SK"].removeprefix(prefix) for row in kept}
 
 
 def hide(storage: Storage, checkpoints: Iterable[Row]) -> None:

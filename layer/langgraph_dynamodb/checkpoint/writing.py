@@ -71,7 +71,8 @@ class CheckpointPut:
         # What refused writes have shown: dead rows to overwrite, or the live checkpoint with this id.
         self._dead: dict[Key, Row] = {}
         self._stored: Row | None = None
-        self._landed_late: Row | None = None
+        self._landed_late = False
+        self._sent: list[tuple[str, float]] = []
 
     def store(self) -> None:
         try:
@@ -82,9 +83,16 @@ class CheckpointPut:
                 except (WindowClosed, RowChanged):
                     continue
         except DynamoDBLangGraphError as error:
-            if self._landed_late and error.code in (ErrorCode.CONFLICT, ErrorCode.EXPIRED_ANCESTOR):
-                retention.hide(self._storage, [self._landed_late])  # What it builds on is gone.
+            if error.code in (ErrorCode.CONFLICT, ErrorCode.EXPIRED_ANCESTOR):
+                self._take_back()
             raise
+
+    def _take_back(self) -> None:
+        """What this put builds on is gone. Hide its row, if that may have landed after its lease."""
+        late = {write_id for write_id, lease_ends in self._sent if self._storage.now() > lease_ends}
+        row = self._storage.get(self._key) if late else None
+        if row and not late.isdisjoint((row.get(WRITE_ID), row.get(REVISION))):
+            retention.hide(self._storage, [row])
 
     def _attempt(self) -> bool:
         storage, call = self._storage, self._call
@@ -97,8 +105,10 @@ class CheckpointPut:
         if self._threads.prepare(thread, call.owner):
             return False  # The horizon may have moved, and with it what this row may depend on.
         dependent = not fresh_start and self._parent_id is not None and bool(origins or self._transcripts)
+        was_stored = parent.row is not None
         if dependent:
             parent = self._secure(parent, required=bool(origins))
+        self._keep_early_writes(thread)
         now = storage.now()
         timeline = Timeline(storage, self._codec, call.place, self._as_seen(thread))
         row = thread.stamp(now) | self._key.row() | self._lineage(parent, origins, fresh_start)
@@ -110,7 +120,12 @@ class CheckpointPut:
         if self._stored:
             writes = {self._key: self._replacement(timeline, thread, self._stored, row)}
         else:
-            pointers, added = self._transcripts.plan(timeline, parent.row, thread.horizon)
+            try:
+                pointers, added = self._transcripts.plan(timeline, parent.row, thread.horizon)
+            except ValueError as error:
+                if was_stored and parent.row is None:
+                    raise missing("the parent whose transcript this checkpoint continues") from error
+                raise
             row |= {WRITE_ID: self._write_id, layout.FRAME: frame, layout.TRANSCRIPTS: pointers or None}
             row |= {layout.KEYFRAME: base and base.keyframe_id, "ns": keys.original(call.namespace)}
             stamp = thread.stamp(now) | {WRITE_ID: self._write_id}
@@ -119,9 +134,21 @@ class CheckpointPut:
         if not self._commit(thread, writes, lease_ends):
             return False
         self._memory.sightings.put(self._key, Sighting(thread, layout.outline(writes[self._key]), now))
+        self._memory.early.pop((thread, self._key.sk))
         if not self._stored:
             self._memory.tips.put(call.place, Frame.of(row, self._plain, len(frame), base))
         return True
+
+    def _keep_early_writes(self, thread: Thread) -> None:
+        """Writes that have waited long for this checkpoint look like orphans to the sweep."""
+        name, memory = (thread, self._key.sk), self._memory
+        if (since := memory.early.get(name)) is not None and self._storage.now() > since + rows.LEASE:
+            stored = {keys.segment(task) for task in list(memory.feeders.get(name) or ())}
+            if not stored <= retention.rescue_writes(self._storage, self._key, thread.generation):
+                message = (
+                    "the process was stopped for so long that this step's writes were swept; run it again"
+                )
+                raise DynamoDBLangGraphError(ErrorCode.EXPIRED_ANCESTOR, message)
 
     def _commit(self, thread: Thread, writes: dict[Key, Row], lease_ends: float) -> bool:
         standing = {**self._dead, self._key: self._stored or self._dead.get(self._key)}
@@ -130,6 +157,7 @@ class CheckpointPut:
             for key, values in writes.items()
         ]
         replaced = [standing.get(key) for key in writes]
+        self._sent.append((self._write_id, lease_ends))
         outcome = self._threads.commit(
             thread, self._call.owner, *puts, replaces=replaced, not_after=lease_ends
         )
@@ -139,7 +167,7 @@ class CheckpointPut:
                 return True
             # Frozen in mid-request: the parent may have been deleted first. Stand alone, as a replacement.
             self._stored = self._storage.get(self._key)
-            self._landed_late = self._landed_late or self._stored
+            self._landed_late = True
             self._write_id = rows.new_id()
             return False
         key = puts[outcome.refused or 0].key

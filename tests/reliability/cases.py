@@ -1,0 +1,214 @@
+"""Each public write and each job in a setting of its own, and all that can befall one of its requests."""
+
+import math
+from dataclasses import dataclass, replace
+
+from tests.reliability.agents import SHAPES
+from tests.reliability.model import ITEM_CALLS, SESSION_CALLS, THREAD_CALLS, Model
+from tests.reliability.simulation import FAULTS, READS
+from tests.support.world import DAY, HOUR, MINUTE
+
+LARGE, ASYNC, EXIT = 1, 2, 4
+
+
+def play(model, script, actor=1):
+    """A step is seconds to pass, "reap", "kill", or a call: its kind, or (kind, subject, variant)."""
+    for step in script:
+        if isinstance(step, int):
+            model.advance(step)
+        elif step == "reap":
+            model.reap()
+        elif step == "kill":
+            model.kill(actor)
+        else:
+            model.run(actor, *([step] if isinstance(step, str) else step))
+
+
+@dataclass(frozen=True)
+class Case:
+    call: tuple
+    before: tuple = ()
+    shape: str = "plain"
+    ttl: float = math.inf
+    warm: bool = False
+    """The caller's own process ran `before`."""
+
+    def prepared(self):
+        model = Model(self.shape, self.ttl)
+        try:
+            play(model, self.before, 0 if self.warm else 1)
+        except BaseException:
+            model.simulation.close()
+            raise
+        return model
+
+    def requests(self):
+        """The operations that the call requests when nothing goes wrong."""
+        with self.prepared() as model:
+            op, sent = model.begin(0, *self.call), []
+            while op.call.waiting:
+                sent.append(op.call.waiting[0].request[0])
+                model.step(op)
+            assert op.ok, op.call.error
+            return sent
+
+    def sequel(self):
+        """What others do next, before anything that is still in the network arrives."""
+        kind, subject = self.call[:2]
+        if kind in ITEM_CALLS:
+            return [("delete_item" if kind == "put_item" else "put_item", subject)]
+        if kind in SESSION_CALLS:
+            return [("clear" if kind == "add" else "add", subject)]
+        return [("turn", subject)] if kind in THREAD_CALLS else []
+
+    def run(self, position, mishap):
+        with self.prepared() as model:
+            op = model.begin(0, *self.call)
+            for _ in range(position):
+                model.step(op)
+            mishap(model, op)
+            model.finish(op)
+            model.skew(2, -2 * MINUTE)
+            play(model, self.sequel(), 2)
+            while model.simulation.late:
+                model.arrive()
+            if not op.ok:
+                model.advance(10 * MINUTE)  # A dead process's lock or lease lapses.
+                assert model.run(0, *self.call).ok or op.kind == "copy"
+            model.wind_down()
+
+
+_BIG_TURN = ("turn", "a", LARGE)
+_LITTER = (
+    *(_BIG_TURN, "kill", "drop_run"),
+    *(
+        ("add", "a", LARGE),
+        ("put_item", "a", LARGE),
+        ("turn", "b"),
+        ("delete", "b"),
+        ("clear", "b"),
+        2 * HOUR,
+    ),
+)
+CASES = {
+    "first turn": Case(("turn", "a", LARGE)),
+    "warm turn": Case(("turn", "a"), ("turn",), warm=True),
+    "turn with a DeltaChannel": Case(("turn", "a", ASYNC), ("turn",), "delta"),
+    "turn with a transcript": Case(("turn", "a"), ("turn",), "transcript"),
+    "turn under the lock": Case(("locked_turn", "a", EXIT), ("turn",)),
+    "turn that renews": Case(("turn", "a", EXIT), ("turn", 2 * DAY), ttl=3 * DAY),
+    "turn on an expired thread": Case(("turn", "a", EXIT), ("turn", 4 * HOUR), ttl=3 * HOUR),
+    "turn on a deleted thread": Case(("turn", "a", EXIT), ("turn", "delete")),
+    "resume in a subgraph": Case(("resume", "a"), ("pause",), "nested"),
+    "fork": Case(("fork", "a", 2), ("turn",)),
+    "update_state": Case(("edit", "a"), ("turn",)),
+    "put of a stored id": Case(("put_again", "a", 1), ("turn",)),
+    "delete_thread": Case(("delete", "a"), (("turn", "a", LARGE | EXIT), ("pause", "a", EXIT))),
+    "prune": Case(("prune", "a"), (("turn", "a", EXIT), "edit", "prune", "kill", "edit", "edit", 2 * HOUR)),
+    "delete_for_runs": Case(("drop_run", "a"), ("turn", "turn")),
+    "copy_thread": Case(("copy", "b"), (("pause", "a", LARGE),)),
+    "store put": Case(("put_item", "a")),
+    "store put over an object": Case(("put_item", "a", LARGE), (("put_item", "a", LARGE),)),
+    "store batch": Case(("put_item", "a", 2), ("put_item", 4 * HOUR), ttl=3 * HOUR),
+    "store delete": Case(("delete_item", "a"), (("put_item", "a", LARGE),)),
+    "store refresh": Case(("get_item", "a"), ("put_item", HOUR), ttl=3 * HOUR),
+    "first add_messages": Case(("add", "a")),
+    "add_messages": Case(("add", "a", LARGE), ("add",), warm=True),
+    "clear": Case(("clear", "a"), ("add", ("add", "a", LARGE))),
+    "sweep": Case(("sweep", "a"), _LITTER),
+    "backfill": Case(("backfill", "a", 2), (("turn", "a", EXIT), "edit", "add", "put_item")),
+    "reconcile": Case(("reconcile", "a"), ("put_item", ("backfill", "a", 2))),
+}
+
+
+def every_shape():
+    """The cases that touch a thread, for each kind of graph."""
+    return {
+        f"{name} ({shape})": replace(case, shape=shape)
+        for name, case in CASES.items()
+        for shape in (SHAPES if case.call[0] in (*THREAD_CALLS, "sweep") else [case.shape])
+    }
+
+
+def _fault(fault):
+    def mishap(model, op):
+        model.step(op, fault=fault)
+        assert model.finish(op).ok or fault == "deny", f"the call did not recover: {op.call.error}"
+
+    return mishap
+
+
+def _outage(model, op):
+    while op.call.waiting:
+        model.step(op, fault="lose" if not op.call.troubled else "fail")
+
+
+def _kill(model, op):
+    model.step(op, hold=True)
+    model.kill(0)
+
+
+def _meanwhile(*script, hold=False, thaw=False):
+    def mishap(model, op):
+        if hold:
+            model.step(op, hold=True)
+        play(model, script)
+        if thaw:
+            model.thaw(op)
+
+    return mishap
+
+
+_FREEZE = (2 * HOUR, "sweep")
+MISHAPS = {fault: _fault(fault) for fault in FAULTS} | {
+    "outage": _outage,
+    "kill": _kill,
+    "freeze": _meanwhile(*_FREEZE),
+    "freeze before the answer": _meanwhile(*_FREEZE, hold=True),
+    "freeze before signing": _meanwhile(*_FREEZE, thaw=True),
+}
+_PARTIAL = ("Query", "Scan", "BatchGetItem", "ListObjectsV2", "DeleteObjects")
+
+
+def mishaps_for(operation):
+    """Those that differ for this kind of request: a read that is lost or repeated has merely failed."""
+    names = (
+        ["fail", "deny", "throttle", "freeze before the answer"] if operation.startswith(READS) else MISHAPS
+    )
+    return [name for name in names if name != "partial"] + ["partial"] * (operation in _PARTIAL)
+
+
+_THREAD_RIVALS = (
+    ("turn",),
+    ("turn", "prune"),
+    ("turn", "prune", *_FREEZE),
+    ("edit", "edit", "drop_run", *_FREEZE),
+    ("drop_run", "turn", *_FREEZE),
+    ("delete",),
+    ("delete", "turn"),
+    ("delete", *_FREEZE),
+    ("delete", *_FREEZE, "turn"),
+    (("delete", "b"), ("copy", "b"), "delete", "copy"),
+    ("resume", "prune", *_FREEZE),
+    (2 * DAY, "turn", 2 * DAY, "reap", "turn", 2 * DAY, "reap"),
+    (5 * DAY, "reap", "turn"),
+)
+_OTHER_RIVALS = (
+    (("add", "a", LARGE), ("put_item", "a", LARGE)),
+    ("clear", "delete_item", *_FREEZE),
+    ("clear", "add", "delete_item", "put_item"),
+    (5 * DAY, "reap", "add", "put_item"),
+)
+
+
+def races_for(case):
+    """What other processes do while the call is stopped: before a request, its answer, or its signing."""
+    kind = case.call[0]
+    scripts = _THREAD_RIVALS * (kind not in ITEM_CALLS + SESSION_CALLS) + _OTHER_RIVALS * (
+        kind not in THREAD_CALLS
+    )
+    for script in scripts:
+        yield f"{script}", _meanwhile(*script)
+        yield f"{script} before the answer", _meanwhile(*script, hold=True)
+        if any(isinstance(step, int) for step in script):
+            yield f"{script} before signing", _meanwhile(*script, thaw=True)

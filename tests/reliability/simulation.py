@@ -1,0 +1,290 @@
+"""Many processes in one thread, each stopped at every request until the test says what becomes of it.
+
+The package and LangGraph run unchanged. Only their threads, locks, clocks and random ids are replaced.
+"""
+
+import concurrent.futures
+import contextlib
+import contextvars
+import itertools
+import math
+import random
+import threading
+import uuid
+from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
+
+from botocore.exceptions import ClientError, ReadTimeoutError
+from greenlet import getcurrent, greenlet
+
+from langgraph_dynamodb import Connection
+from langgraph_dynamodb.aws.process import PerProcess
+from tests.reliability.memory_aws import MemoryAws, client_error
+
+START = 1_800_000_000.0
+# AWS refuses a signature older than this, which bounds how late the network can deliver a request.
+SIGNATURE_SECONDS = 300
+READS = ("Get", "BatchGet", "Query", "Scan", "List", "Describe")
+FAULTS = (
+    "fail",  # Nothing is applied, and the caller times out.
+    "deny",  # Nothing is applied, and the error is not worth a retry.
+    "throttle",
+    "lose",  # It is applied, and the caller times out.
+    "repeat",  # It is applied and answered, and a copy arrives later.
+    "delay",  # The caller times out, and it arrives later.
+    "partial",  # A batch is half done, or a page has one row.
+)
+_UUID_EPOCH = 0x01B21DD213814000
+
+
+class Killed(BaseException):
+    """Unwinds a dead process, which can send nothing more."""
+
+
+class Strand(greenlet):
+    """What would be a thread. It waits for the answer to `request`, or until `ready()`."""
+
+    def __init__(self, call, work):
+        super().__init__(work, call.process.simulation.scheduler)
+        self.gr_context = contextvars.Context()
+        self.call = call
+        self.request = self.answer = None
+        self.sent_at = 0.0
+        self.ready = lambda: True
+        call.strands.append(self)
+
+    def writes(self, text):
+        return not self.request[0].startswith(READS) and text in repr(self.request)
+
+
+def _wait_until(ready):
+    while not ready():
+        strand = getcurrent()
+        strand.ready = ready
+        strand.parent.switch()
+
+
+class _Lock:
+    held = False
+
+    def __enter__(self):
+        _wait_until(lambda: not self.held)
+        self.held = True
+
+    def __exit__(self, *_):
+        self.held = False
+
+
+class _Future(concurrent.futures.Future):
+    def result(self, timeout=None):
+        _wait_until(self.done)
+        return super().result()
+
+
+def _wait(futures, timeout=None, return_when=concurrent.futures.ALL_COMPLETED):
+    enough = any if return_when == concurrent.futures.FIRST_COMPLETED else all
+    _wait_until(lambda: enough(future.done() for future in futures))
+    return {f for f in futures if f.done()}, {f for f in futures if not f.done()}
+
+
+class _Executor(concurrent.futures.Executor):
+    def submit(self, work, *args, **kwargs):
+        future = _Future()
+
+        def run():
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        if isinstance(strand := getcurrent(), Strand):
+            Strand(strand.call, run)
+        else:
+            run()
+        return future
+
+
+class _Client:
+    def __init__(self, process):
+        self._process = process
+
+    def __getattr__(self, method):
+        return partial(self._process.send, method.title().replace("_", ""))
+
+
+class Process(Connection):
+    """A connection with a clock of its own. Used outside a `Call`, it is answered at once."""
+
+    def __init__(self, simulation):
+        super().__init__(clock=self)
+        self.simulation = simulation
+        self.skew = 0.0
+        self.dead = False
+        self.last_id = 0
+        self.pool._executor = PerProcess(_Executor)
+
+    def client(self, service):
+        return _Client(self)
+
+    def time(self):
+        self.simulation.now += 1e-5
+        return self.simulation.now + self.skew
+
+    def sleep(self, seconds):
+        self.simulation.now += seconds
+
+    def send(self, operation, **params):
+        if self.dead:
+            raise Killed
+        if not isinstance(strand := getcurrent(), Strand):
+            return self.simulation.aws.apply(operation, params)
+        strand.request, strand.sent_at, strand.ready = (operation, params), self.simulation.now, None
+        strand.parent.switch()
+        answer, strand.answer = strand.answer, None
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+
+@dataclass(eq=False)
+class Call:
+    """One public call in flight."""
+
+    process: Process
+    name: str
+    strands: list = field(default_factory=list)
+    error: BaseException | None = None
+    troubled: bool = False
+    """It met a fault, or time passed, so it has a reason to fail."""
+
+    @property
+    def waiting(self):
+        return [strand for strand in self.strands if strand.request]
+
+
+class Simulation(contextlib.ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.now = START
+        self.aws = MemoryAws(lambda: self.now)
+        self.scheduler = getcurrent()
+        self.calls = []
+        self.late = []
+        """Requests still in the network, as (call, request)."""
+        self.requests = 0
+        self._ids = itertools.count()
+        rng = random.Random(0)
+        locks = SimpleNamespace(Lock=_Lock, Event=threading.Event)
+        for target, stand_in in {
+            "concurrent.futures.wait": _wait,
+            "langgraph.pregel._executor.get_executor_for_config": lambda _: _Executor(),
+            "langgraph.pregel._checkpoint.uuid6": self._checkpoint_id,
+            "uuid.uuid4": lambda: uuid.UUID(int=rng.getrandbits(128), version=4),
+            "langgraph_dynamodb.checkpoint.threads.threading": locks,
+            "langgraph_dynamodb.storage.leases.threading": locks,
+            "langgraph_dynamodb.storage.rows.new_id": lambda: rng.randbytes(6).hex(),
+            "langgraph_dynamodb.aws.retry._jitter": rng,
+        }.items():
+            self.enter_context(mock.patch(target, stand_in))
+        self.callback(lambda: [self.kill(call.process) for call in list(self.calls)])
+
+    def _checkpoint_id(self, clock_seq):
+        """As LangGraph's: the process's own time, and never backwards within a process."""
+        ticks = math.floor(self.now * 1e7)
+        if isinstance(strand := getcurrent(), Strand):
+            process = strand.call.process
+            ticks = process.last_id = max(math.floor(process.time() * 1e7), process.last_id + 1)
+        return uuid.UUID(int=(ticks + _UUID_EPOCH) << 64 | next(self._ids))
+
+    def start(self, process, name, work):
+        """Run `work(call)` up to its first requests."""
+        call = Call(process, name)
+
+        def run():
+            try:
+                work(call)
+            except BaseException as error:
+                call.error = error
+
+        Strand(call, run)
+        self.calls.append(call)
+        self._settle()
+        return call
+
+    def _settle(self):
+        while ready := [s for call in self.calls for s in call.strands if s.ready and s.ready()]:
+            for strand in ready:
+                strand.ready = None
+                strand.switch()
+                if strand.dead:
+                    strand.call.strands.remove(strand)
+        self.calls = [call for call in self.calls if call.strands]
+        assert not self.calls or any(call.waiting for call in self.calls), "deadlock"
+
+    def deliver(self, strand, fault=None):
+        """Decide a request's fate. Its caller learns of it at `resume`."""
+        if strand.answer is None:
+            self.requests += 1
+            strand.call.troubled |= fault is not None
+            strand.answer = self._fate(strand.call, strand.request, fault)
+
+    def resume(self, strand):
+        strand.request, strand.ready = None, lambda: True
+        self._settle()
+
+    def _fate(self, call, request, fault):
+        if fault in ("repeat", "delay") and not request[0].startswith(READS):
+            self.late.append((call, request))
+        if fault == "deny":
+            return client_error("AccessDeniedException", 403)
+        if fault == "throttle":
+            return client_error("ThrottlingException")
+        if fault == "partial":
+            return self._partly(*request)
+        answer = None if fault in ("fail", "delay") else self.answer(*request)
+        return ReadTimeoutError(endpoint_url="") if fault in ("fail", "delay", "lose") else answer
+
+    def answer(self, operation, params):
+        try:
+            return self.aws.apply(operation, params)
+        except ClientError as error:
+            return error
+
+    def _partly(self, operation, params):
+        if operation == "BatchGetItem":
+            ((table, wanted),) = params["RequestItems"].items()
+            half = len(wanted["Keys"]) // 2
+            answer = self.answer(
+                operation, {"RequestItems": {table: wanted | {"Keys": wanted["Keys"][:half]}}}
+            )
+            return answer | {"UnprocessedKeys": {table: {"Keys": wanted["Keys"][half:]}}}
+        if operation == "DeleteObjects":
+            refused, *rest = params["Delete"]["Objects"]
+            self.answer(operation, {"Delete": {"Objects": rest}})
+            return {"Errors": [refused | {"Code": "InternalError"}]}
+        return self.answer(operation, params | {"Limit": 1, "MaxKeys": 1})
+
+    def arrive(self, position=0):
+        """A request that was still in the network is applied, and nobody hears the answer."""
+        _, request = self.late.pop(position)
+        self.answer(*request)
+
+    def kill(self, process):
+        process.dead = True
+        while waiting := [s for call in self.calls if call.process is process for s in call.waiting]:
+            waiting[0].answer = Killed()
+            self.resume(waiting[0])
+
+    def advance(self, seconds):
+        """Time passes, with every call frozen where it is. What is in the network arrives first."""
+        while self.late:
+            self.arrive()
+        self.now += seconds
+        for call in self.calls:
+            call.troubled = True
+
+    def is_stale(self, strand):
+        return strand.answer is None and self.now - strand.sent_at > SIGNATURE_SECONDS

@@ -1,0 +1,47 @@
+"""Schedules that once broke an invariant. The model's audit, after every move, is the assertion in each."""
+
+import pytest
+
+from langgraph_dynamodb import ErrorCode
+from tests.reliability.cases import ASYNC, play
+from tests.reliability.model import Model
+from tests.support.world import HOUR
+
+CHECKPOINT = "#C#"
+
+
+def test_writes_that_waited_long_for_their_checkpoint_are_there_or_the_put_raises():
+    with Model("delta") as model:
+        model.run(1, "turn")
+        run = model.stop_before(model.begin(0, "turn"), CHECKPOINT)
+        play(model, [2 * HOUR, "sweep"])
+        assert model.finish(run).call.error.code is ErrorCode.EXPIRED_ANCESTOR
+        model.wind_down()
+
+
+def test_sweep_that_has_planned_to_delete_early_writes_spares_them_once_their_checkpoint_lands():
+    with Model("delta") as model:
+        model.run(1, "turn")
+        run = model.stop_before(model.begin(0, "turn"), CHECKPOINT)
+        model.advance(2 * HOUR)
+        sweep = model.stop_before(model.begin(1, "sweep"), "#W#")
+        assert model.finish(run).ok and model.finish(sweep).ok
+        model.wind_down()
+
+
+@pytest.mark.parametrize("shape", ["plain", "transcript"])
+def test_delta_that_lands_hours_late_in_a_threads_next_life_is_hidden(shape):
+    with Model(shape) as model:
+        model.run(1, "turn")
+        run = model.stop_before(model.begin(0, "turn", "a", ASYNC), CHECKPOINT, alone=False)
+        play(model, ["delete", 2 * HOUR, "sweep", "turn"])
+        assert model.thaw(run).call.error.code is ErrorCode.CONFLICT
+        model.wind_down()
+
+
+def test_transcript_whose_parent_was_reclaimed_is_not_called_a_bad_argument():
+    with Model("transcript") as model:
+        model.run(1, "turn")
+        edit = model.stop_before(model.begin(0, "edit"), CHECKPOINT)
+        play(model, ["edit", "prune", 2 * HOUR, "sweep"])
+        assert model.finish(edit).call.error.code is ErrorCode.EXPIRED_ANCESTOR
