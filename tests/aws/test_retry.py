@@ -62,6 +62,13 @@ def test_failure_has_its_code_context_and_cause(world, answer, code, attempts):
     assert (copy.code, copy.context, str(copy)) == (code, context, str(error))
 
 
+def test_garbled_answer_counts_as_a_network_failure(world):
+    world.interfere = lambda *_: response(200, b"<html")
+    storage = world.storage(retry=RetryPolicy(attempts=2))
+    assert code_of(storage.get, KEY) is ErrorCode.UNAVAILABLE
+    assert code_of(storage.objects.bucket.request, "ListObjectsV2") is ErrorCode.UNAVAILABLE
+
+
 def test_mixed_failures_exhaust_the_retries(world):
     fail_with(world, ("ThrottlingException", 400), ("InternalServerError", 500))
     assert code_of(world.storage(retry=RetryPolicy(attempts=2)).get, KEY) is ErrorCode.RETRIES_EXHAUSTED

@@ -1,9 +1,12 @@
 """From botocore's exceptions to an `ErrorCode` and a remedy."""
 
 from dataclasses import dataclass
+from json import JSONDecodeError
 from typing import Any
 
 from botocore import exceptions as sdk
+from botocore.parsers import ResponseParserError
+from urllib3.exceptions import HTTPError
 
 from ..errors import DynamoDBLangGraphError, ErrorCode
 
@@ -22,7 +25,15 @@ _NAMES = {
 }
 _BY_NAME = {name: code for code, names in _NAMES.items() for name in names.split()}
 _BY_STATUS = {403: ErrorCode.ACCESS_DENIED, 404: ErrorCode.NOT_FOUND, 429: ErrorCode.THROTTLED}
-_NETWORK = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, sdk.FlexibleChecksumError)
+# An answer that was garbled or broke off, for which botocore has no error of its own.
+_BROKEN = (ResponseParserError, JSONDecodeError, HTTPError)
+_NETWORK = (
+    sdk.ConnectionError,
+    sdk.HTTPClientError,
+    sdk.IncompleteReadError,
+    sdk.FlexibleChecksumError,
+    *_BROKEN,
+)
 _CREDENTIALS = (sdk.NoCredentialsError, sdk.PartialCredentialsError, sdk.CredentialRetrievalError)
 _TRANSIENT = (ErrorCode.THROTTLED, ErrorCode.UNAVAILABLE, ErrorCode.CONTENTION)
 _ADVICE = {
@@ -33,7 +44,7 @@ _ADVICE = {
     ErrorCode.NOT_FOUND: "check its name and region, or create it with create_table() or `sam deploy`",
 }
 
-SDK_ERRORS = (sdk.BotoCoreError, sdk.ClientError)
+SDK_ERRORS = (sdk.BotoCoreError, sdk.ClientError, *_BROKEN)
 
 
 @dataclass(frozen=True)
