@@ -24,6 +24,11 @@ def key_of(row: Row) -> Key:
     return Key(row["PK"], row["SK"])
 
 
+def without_blanks(row: Row) -> Row:
+    """A row as it is stored: an attribute whose value is `None` is left out."""
+    return {name: value for name, value in row.items() if value is not None}
+
+
 def marshal(value: Any) -> dict[str, Any]:
     if isinstance(value, str):
         return {"S": value}
@@ -39,7 +44,6 @@ def marshal(value: Any) -> dict[str, Any]:
 
 
 def marshal_row(row: Mapping[str, Any]) -> dict[str, Any]:
-    """An attribute whose value is `None` is left out."""
     return {name: marshal(value) for name, value in row.items() if value is not None}
 
 
@@ -171,7 +175,7 @@ class Update:
     defaults: Row = field(default_factory=dict)
 
     def expression(self) -> Expression:
-        kept = {name: value for name, value in self.values.items() if value is not None}
+        kept = without_blanks(self.values)
         clauses: dict[str, Sequence[str]] = {
             "SET": [f"#{name} = ?" for name in kept]
             + [f"#{name} = if_not_exists(#{name}, ?)" for name in self.defaults],

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ..aws.items import Action, Expression, Put, Row, Update, unchanged
+from ..aws.items import Action, Expression, Put, Row, Update, unchanged, without_blanks
 from ..aws.table import Outcome
 from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import keys, rows
@@ -203,7 +203,7 @@ class Threads:
         outcome = self._storage.write(put)
         found = rows.require_ours(outcome.old)
         if outcome or _life(found) == _life(fresh):
-            thread.row = _without_blanks(fresh) if outcome else found
+            thread.row = without_blanks(fresh) if outcome else found
             thread.restart, thread.horizon = False, horizon
             return True
         # Someone else got there first. Join them, unless they deleted the thread, or kept the old one alive.
@@ -247,8 +247,4 @@ class Threads:
         if _life(rows.require_ours(outcome.old)) != _life(row):
             raise erased()
         assert outcome.old is not None
-        thread.row = _without_blanks(outcome.old | values) if outcome else outcome.old
-
-
-def _without_blanks(row: Row) -> Row:
-    return {name: value for name, value in row.items() if value is not None}
+        thread.row = without_blanks(outcome.old | values) if outcome else outcome.old

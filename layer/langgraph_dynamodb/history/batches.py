@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from ..errors import invalid, require_int
 from ..storage import rows
-from .chat import DynamoDBChatMessageHistory, SessionInfo, exact_micros
+from .chat import DynamoDBChatMessageHistory, SessionInfo
 from .writer import Origin
 
 
@@ -47,10 +47,10 @@ def append_batch(
     Safe to repeat: nothing is written if the session already reaches the batch's end, or if `expires_at` has
     passed. Any other count raises `CONFLICT`. The first batch sets the session's expiry, whatever `ttl=` is.
     """
-    first_at = exact_micros("added_at", batch.added_at)
+    first_at = rows.exact_micros("added_at", batch.added_at)
     if first_at < 0:
         raise invalid("added_at", "must not be earlier than 1970")
-    expires = None if expires_at is None else exact_micros("expires_at", expires_at)
+    expires = None if expires_at is None else rows.exact_micros("expires_at", expires_at)
     origin = Origin(require_int("position", batch.position, 0), first_at, expires)
     if expires is not None and expires <= rows.micros(history.storage.now()):
         return False

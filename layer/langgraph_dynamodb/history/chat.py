@@ -120,7 +120,7 @@ class DynamoDBChatMessageHistory(Closing):
         """`get_messages` with times. Pass the first one's `added_at` as `before` for the page before it."""
         if limit is not None:
             require_int("limit", limit, 0)
-        until = None if before is None else exact_micros("before", before)
+        until = None if before is None else rows.exact_micros("before", before)
         _, batches = self._read(session_id, limit, until)
         return [timed for batch in batches for timed in batch]
 
@@ -259,13 +259,6 @@ class DynamoDBChatMessageHistory(Closing):
             expires_at=rows.as_datetime(row[layout.EXPIRES]) if layout.EXPIRES in row else None,
             owner=owner_of(row),
         )
-
-
-def exact_micros(field: str, moment: datetime) -> int:
-    """A time as rows hold it, with none of a float's rounding."""
-    if not isinstance(moment, datetime) or moment.utcoffset() is None:
-        raise invalid(field, "must be a datetime with a time zone, such as datetime.now(UTC)")
-    return (moment - rows.as_datetime(0)) // timedelta(microseconds=1)
 
 
 def _partition(session_id: Id) -> str:

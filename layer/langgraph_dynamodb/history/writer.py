@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..aws.items import Put, Row, Update, absent, equal, key_of
+from ..aws.items import Put, Row, Update, absent, equal, key_of, without_blanks
 from ..aws.process import PerProcess
 from ..aws.retry import RESEND_WINDOW
 from ..errors import DynamoDBLangGraphError, ErrorCode
@@ -130,7 +130,7 @@ class Writer:
             layout.UPDATED: layout.NO_BATCH,
             layout.EXPIRES: batch.origin.expires if batch.origin else expires,
         }
-        row = _without_none(row)
+        row = without_blanks(row)
         ends = rows.seconds_at(row, layout.EXPIRES)
         return row | {rows.TTL: rows.ttl_value(ends + rows.slack(ends - now))}
 
@@ -144,7 +144,9 @@ class Writer:
             layout.UPDATED: last_at,
             layout.TITLE: session.get(layout.TITLE, batch.title),
         }
-        return _without_none(session | changes | self.recency.index_keys(session["PK"], last_at, batch.owner))
+        return without_blanks(
+            session | changes | self.recency.index_keys(session["PK"], last_at, batch.owner)
+        )
 
     def clear(self, pk: str) -> None:
         """End the session in one write, then delete its batches. Dying in between leaves only garbage."""
@@ -198,10 +200,6 @@ class Writer:
             }
             if storage.write(Update(key_of(session), mended, layout.as_read(session))):
                 return count
-
-
-def _without_none(row: Row) -> Row:
-    return {name: value for name, value in row.items() if value is not None}
 
 
 def _has_other_owner(session: Row | None, owner: str | None) -> bool:

@@ -65,6 +65,13 @@ def as_datetime(microseconds: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
 
 
+def exact_micros(field: str, moment: datetime) -> int:
+    """A time as rows hold it, with none of a float's rounding."""
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise invalid(field, "must be a datetime with a time zone, such as datetime.now(UTC)")
+    return (moment - as_datetime(0)) // timedelta(microseconds=1)
+
+
 def duration(field: str, value: timedelta | None) -> float:
     """A setting such as `ttl=` in seconds; `FOREVER` for `None`."""
     if value is None:

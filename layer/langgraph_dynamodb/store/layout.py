@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..aws.items import Expression, Key, Row
+from ..aws.items import Expression, Key, Row, without_blanks
 from ..aws.table import RowPage, starting
 from ..errors import invalid
 from ..storage import keys, rows
@@ -87,7 +87,7 @@ def described(row: Row, value: Any) -> dict[str, Any]:
 
 def written(key: Key, values: Row) -> Row:
     """The row that an update with these values leaves."""
-    return {name: value for name, value in values.items() if value is not None} | key.row()
+    return without_blanks(values) | key.row()
 
 
 def is_under(row: Row, prefix: Namespace) -> bool:

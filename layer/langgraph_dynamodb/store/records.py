@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -93,19 +93,13 @@ def import_item(store: DynamoDBStore, record: ItemRecord) -> bool:
             raise invalid("model", "must name the model that made the item's vectors")
         embedded = vectors.attributes(record.vectors, len(record.vectors[0]), record.model)
         require_fit(storage, embedded)
-    updated = _micros("updated_at", record.updated_at)
-    expires = None if record.expires_at is None else _micros("expires_at", record.expires_at)
+    updated = rows.exact_micros("updated_at", record.updated_at)
+    expires = None if record.expires_at is None else rows.exact_micros("expires_at", record.expires_at)
     row = write.row | embedded | layout.expiry(expires)
-    row |= {layout.CREATED: _micros("created_at", record.created_at), layout.UPDATED: updated}
+    row |= {layout.CREATED: rows.exact_micros("created_at", record.created_at), layout.UPDATED: updated}
     applied, old = writes.overwrite(storage, Update(write.key, row, absent() | writes.older_than(updated)))
     if not applied and not (old and old[layout.WRITE_ID] == row[layout.WRITE_ID]):
         return False
     if store.vector_backend is not None:
         Mirror(storage, store.vector_backend).follow([(old, layout.written(write.key, row))])
     return True
-
-
-def _micros(name: str, time: datetime) -> int:
-    if not isinstance(time, datetime) or time.utcoffset() is None:
-        raise invalid(name, "must be a datetime with a time zone")
-    return (time - rows.as_datetime(0)) // timedelta(microseconds=1)
