@@ -44,7 +44,7 @@ def postgres():
             if not all(parent.stat().st_mode & stat.S_IXOTH for parent in HOME.parents):
                 home = shutil.copytree(HOME, Path(folder, "home"), symlinks=True)  # The checkout is private.
         create = ["-D", "data", "-U", "postgres", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password"]
-        if subprocess.run([home / "bin/initdb", *create, "--no-sync"], **options).returncode:
+        if subprocess.run([home / "bin/initdb", *create, "--no-sync"], timeout=120, **options).returncode:
             raise RuntimeError(f"initdb failed:\n{Path(log.name).read_text()}")
         serve = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
         server = subprocess.Popen([home / "bin/postgres", *serve], **options)
@@ -60,7 +60,7 @@ def postgres():
 def _wait_for(dsn, server, log):
     give_up = time.monotonic() + 60
     while server.poll() is None and time.monotonic() < give_up:
-        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(dsn):
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(dsn, connect_timeout=2):
             return
         time.sleep(0.05)
     raise RuntimeError(f"Postgres did not start:\n{log.read_text()}")
