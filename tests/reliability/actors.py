@@ -23,7 +23,7 @@ from langgraph_dynamodb import (
     sweep_orphans,
 )
 from langgraph_dynamodb.aws.retry import Requester
-from tests.reliability.agents import agent, is_whole, noise, saying
+from tests.reliability.agents import agent, is_whole, noise, replying, saying
 from tests.reliability.promises import Owed
 from tests.reliability.simulation import Process
 from tests.support.graphs import config
@@ -154,7 +154,7 @@ class Actor:
         self._invoke(op, 0, **self._some_checkpoint(op, variant))
 
     def edit(self, op, variant):
-        said = saying(self.model.shape, f"w{op.start}")
+        said = replying(self.model.shape, f"w{op.start}")
         self._graph.update_state(config(op.subject), said, as_node="answer")
 
     def put_again(self, op, variant):

@@ -31,6 +31,11 @@ def saying(shape, word):
     return {"words": [word], "twin": [HumanMessage(word, id=word) if shape == "transcript" else word]}
 
 
+def replying(shape, word):
+    """Rivals may share a task's id, and then the first write wins. A DeltaChannel would show whose it was."""
+    return saying(shape, "+" if shape in ("delta", "snapshots") else word + "+")
+
+
 def is_whole(values):
     """The twin holds every word, in order. A DeltaChannel also replays the writes of forks, as upstream."""
     twin = (getattr(entry, "id", entry) for entry in values.get("twin", ()))
@@ -48,7 +53,7 @@ def _compiled(shape):
         assert is_whole(state), f"a run was given a state with a piece missing: {state}"
         if config["configurable"].get("pause"):
             interrupt("continue?")
-        return saying(shape, "".join(state["words"][-1:]) + "+")
+        return replying(shape, "".join(state["words"][-1:]))
 
     def one(node):
         return StateGraph(State).add_node("answer", node).add_edge(START, "answer").compile()

@@ -123,6 +123,8 @@ class CheckpointPut:
             try:
                 pointers, added = self._transcripts.plan(timeline, parent.row, thread.horizon)
             except ValueError as error:
+                if layout.generation_of(self._threads.read(thread.pk)) != thread.generation:
+                    raise erased() from error
                 if was_stored and parent.row is None:
                     raise missing("the parent whose transcript this checkpoint continues") from error
                 raise
