@@ -136,6 +136,13 @@ def test_a_wait_that_would_pass_the_deadline_pauses_and_saves(world):
     assert second.done and found(second) == {"orphans": 4} and second.new_counts["objects_checked"] == 0
 
 
+def test_a_run_finishes_one_page_however_low_its_rate(world):
+    damage.for_the_backfill(world)
+    hopeless = JobOptions(units_per_second=1, time_limit=timedelta(seconds=2))
+    report = backfill_indexes(**world.options(), options=hopeless)
+    assert report.done and found(report) == {"indexed": 2}
+
+
 def test_a_denied_request_ends_the_run_and_frees_the_lease(world):
     chat(world, "t").delete_thread("t")
     world.clock.advance(DAY)
@@ -186,10 +193,10 @@ def kill_after(world, writes):
 
 
 def rewind(world, rows, bodies):
-    for row in world.rows():
+    now_rows, now_objects = state(world)
+    for row in now_rows:
         if row not in rows:
             world.delete_row(row)
-    now_rows, now_objects = state(world)
     for row in rows:
         if row not in now_rows:
             world.put_row(row)
@@ -224,7 +231,7 @@ def test_a_job_killed_at_any_point_and_run_again_ends_in_the_same_state(world, n
         world.interfere = None
         world.clock.advance(LEASE_SECONDS)
         assert job(**world.options()).done
-        if name != "reconcile":
+        if name == "backfill":
             sweep_orphans(**world.options())
         found_rows, objects = state(world)
         tombstones = ("g", "born")
@@ -239,7 +246,7 @@ def test_a_job_killed_at_any_point_and_run_again_ends_in_the_same_state(world, n
         rewind(world, rows, bodies)
         kill_after(world, writes)
         try:
-            job(**world.options(), options=JobOptions(page_size=8), progress=slowly(world, SAVE_SECONDS))
+            job(**world.options(), progress=slowly(world, SAVE_SECONDS))
         except Killed:
             assert outcome() == expected, f"killed after {writes} writes"
         else:

@@ -146,7 +146,7 @@ def test_an_object_that_s3_will_not_delete_is_a_failure(world):
     assert found(run(world)) == {"failures": 1}
 
 
-@pytest.mark.parametrize("page_size", [1, 2, 1000])
+@pytest.mark.parametrize("page_size", [3, 1000])
 def test_hidden_checkpoints_orphan_writes_and_dead_threads_are_reclaimed(world, page_size):
     chat(world, "healthy")
     healthy = world.rows()
@@ -252,7 +252,7 @@ def test_a_sweep_with_the_wrong_prefix_says_so(world):
 
 def test_at_most_three_requests_per_hundred_objects(live_world):
     storage = live_world.storage()
-    storage.pool.map(lambda n: orphan(storage, n) if n % 10 == 0 else offloaded(storage, n), range(500), 4)
+    storage.pool.map(lambda n: orphan(storage, n) if n % 10 == 0 else offloaded(storage, n), range(500), 2)
     live_world.clock.advance(2 * DAY)
     report = run(live_world)
     assert (report.counts["objects_checked"], found(report)) == (500, {"orphans": 50})

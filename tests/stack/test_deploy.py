@@ -218,12 +218,12 @@ def two_days_later(cloud, function):
 
 def test_the_state_machine_loops_each_segment_and_sums_the_reports(cloud, adopted, world):
     messages = damage.history(world)
-    for number in range(12):
+    for number in range(18):
         messages.add_message(f"s{number}", HumanMessage("hi"))
     size = len(world.rows())
     # With this little time and this rate, each segment has to pause.
     cloud.client("lambda").update_function_configuration(
-        FunctionName=adopted["BackfillFunctionName"], Timeout=6
+        FunctionName=adopted["BackfillFunctionName"], Timeout=15
     )
     run = cloud.execute(
         adopted["StateMachineArn"], job="index_backfill", shards=1, page_size=2, units_per_second=1
@@ -236,7 +236,12 @@ def test_the_state_machine_loops_each_segment_and_sums_the_reports(cloud, adopte
     events = cloud.client("stepfunctions").get_execution_history(
         executionArn=run["executionArn"], maxResults=1000
     )["events"]
-    assert sum(event["type"] == "TaskStateEntered" for event in events) > 3
+    assert sum(event["type"] == "TaskSucceeded" for event in events) > 3
+
+    alone = json.loads(
+        cloud.execute(adopted["StateMachineArn"], job="orphan_sweep", segments=1, dry_run=True)["output"]
+    )
+    assert alone["dry_run"] and alone["counts"]["rows_scanned"] == len(world.rows())
 
 
 @pytest.mark.parametrize(

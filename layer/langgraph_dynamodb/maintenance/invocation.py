@@ -33,7 +33,7 @@ _ENVELOPE = {
 }
 _KINDS = {bool: "true or false", int: "an integer", str: "a string", list: "a list"}
 # Time for the last save, releasing the lease and returning the report.
-_RESERVE_SECONDS = 3
+_RESERVE_SECONDS = 5
 
 logger = Logger(service=from_environment("POWERTOOLS_SERVICE_NAME") or "langgraph-dynamodb")
 

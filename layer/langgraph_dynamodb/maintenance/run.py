@@ -100,6 +100,8 @@ class Run:
         self.usage = usage
         self.counts: dict[str, int] = {}
         self.examples: dict[str, list[str]] = {}
+        self.advanced = False
+        """Whether this run has finished a page."""
         self._tallying = threading.Lock()
         self._paced = (storage.now(), 0.0)
 
@@ -164,6 +166,9 @@ class Run:
         since, paid = self._paced
         used = self.usage.read_units + self.usage.write_units
         wait = since + (used - paid) / self.options.units_per_second - self.storage.now()
+        left = scope.time_left()
+        if not self.advanced and left is not None and wait > left / 2:
+            return  # Or else no run would ever get past this page. The wait stays owed.
         scope.check(after=max(wait, 0))
         if wait > 0:
             self.storage.connection.clock.sleep(wait)

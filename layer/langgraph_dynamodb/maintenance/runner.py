@@ -5,7 +5,7 @@ Every step of a job is safe to repeat and safe beside another run. The lease and
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -27,7 +27,8 @@ SAVE_SECONDS = 30
 _KEEP_SECONDS = 35 * 24 * 3600
 # No step starts in the last part of a run's time: a fifth of it, and at most this.
 _WIND_DOWN_SECONDS = 60
-_LAST_SAVE_SECONDS = 1
+# What the last save, and then releasing the lease, may each take past the limit.
+_CLEANUP_SECONDS = 2
 
 
 class Job:
@@ -99,14 +100,18 @@ class _Runner:
                 self._resume()
                 return self._work()
             finally:
-                if self._lease:
-                    self._lease.release()
+                self._release()
         except DynamoDBLangGraphError as error:
             if error.code is ErrorCode.ABORTED:
                 return "paused"
             if error.context.field == "lock":
                 return "busy"
             raise
+
+    def _release(self) -> None:
+        if self._lease:
+            with nullcontext() if scope.time_left() is None else scope.reprieve(_CLEANUP_SECONDS):
+                self._lease.release()
 
     def _resume(self) -> None:
         objects = self._storage.objects
@@ -131,7 +136,7 @@ class _Runner:
         end = len(self._job.phases())
         try:
             for position in self._steps():
-                self._position = position
+                self._position, self._run.advanced = position, True
                 if self._progress:
                     self._progress(self.report("running"))
                 if self._position[0] == end:
@@ -146,7 +151,7 @@ class _Runner:
                 self._run.pace()
         except DynamoDBLangGraphError as error:
             if error.code is ErrorCode.ABORTED:
-                with scope.reprieve(_LAST_SAVE_SECONDS):
+                with scope.reprieve(_CLEANUP_SECONDS):
                     self._save()
             raise
         self._job.settle()
