@@ -52,6 +52,7 @@ def test_any_label_key_and_depth_keeps_its_identity(store, world):
 
 def test_a_batch_reads_the_state_before_it_and_its_last_write_wins(store, world):
     store.put(NS, "old", {"n": 0})
+    world.clock.advance(60 * MINUTE)
     world.operations()
     puts = [
         PutOp(NS, "new", {"n": 1}),
@@ -186,7 +187,10 @@ def test_a_large_value_lives_in_s3_only_while_its_item_needs_it(store, world):
         assert store.get(NS, "k").value == {"text": noise(size)}
         assert len(world.objects()) == objects
     store.delete(NS, "k")
-    assert (world.rows(), world.objects()) == ([], [])
+    assert world.objects() == []
+    world.clock.advance(60 * MINUTE)
+    world.reap()
+    assert world.rows() == []
 
 
 def test_a_get_survives_its_value_being_replaced_under_it(make, world):

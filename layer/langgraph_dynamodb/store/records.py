@@ -97,7 +97,8 @@ def import_item(store: DynamoDBStore, record: ItemRecord) -> bool:
     expires = None if record.expires_at is None else rows.exact_micros("expires_at", record.expires_at)
     row = write.row | embedded | layout.expiry(expires)
     row |= {layout.CREATED: rows.exact_micros("created_at", record.created_at), layout.UPDATED: updated}
-    applied, old = writes.overwrite(storage, Update(write.key, row, absent() | writes.older_than(updated)))
+    replaceable = absent() | writes.TOMBSTONE | writes.older_than(updated)
+    applied, old = writes.overwrite(storage, Update(write.key, row, replaceable))
     if not applied and not (old and old[layout.WRITE_ID] == row[layout.WRITE_ID]):
         return False
     if store.vector_backend is not None:

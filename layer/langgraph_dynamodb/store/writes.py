@@ -2,12 +2,14 @@
 
 An item's `updated` time only ever rises, and each write is conditional on that. So a request that is
 delivered again late cannot undo a newer write, while a writer whose clock is behind is told and still wins.
+Deleting an item that was put only just now leaves a tombstone, which keeps that time while it matters.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..aws.items import Delete, Expression, Key, Row, Update, absent, equal, key_of, present, size_of
+from ..aws.items import Delete, Expression, Key, Put, Row, Update, absent, equal, key_of, present, size_of
 from ..aws.pool import chunks
 from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import rows
@@ -21,6 +23,11 @@ REFRESH_MARGIN = 0.05
 _PATIENCE = 4
 _MIN_GROUP, _GROUP = 8, 25
 _WRITE_UNIT = 1024
+# No copy of a put is still on its way after this long, whatever its retries and its writer's clock.
+_SETTLED = 2 * rows.LEASE
+# A tombstone is an item that expired at this time.
+_DELETED = 0
+TOMBSTONE = rows.OURS & equal(EXPIRES, _DELETED)
 
 
 def older_than(time: int) -> Expression:
@@ -90,16 +97,18 @@ def put_in_bulk(storage: Storage, puts: Mapping[Key, Row]) -> set[Key]:
 
 def delete(storage: Storage, key: Key) -> Row | None:
     """Delete an item. Returns its row."""
-    newest = 0
+    outcome = storage.write(Delete(key, older_than(rows.micros(storage.now() - _SETTLED))))
     rounds = storage.requester.rounds("delete", patience=_PATIENCE)
-    while True:
-        next(rounds)
-        outcome = storage.write(Delete(key, older_than(max(rows.micros(storage.now()), newest + 1))))
-        if outcome.old is None or not rows.ours(outcome.old):
-            return None
+    while (old := outcome.old) and rows.ours(old) and old.get(EXPIRES) != _DELETED:
         if outcome:
-            return outcome.old
-        newest = outcome.old[UPDATED]
+            return old
+        next(rounds)
+        now = storage.now()
+        updated = max(rows.micros(now), old[UPDATED] + 1)
+        tombstone = {UPDATED: updated, WRITE_ID: rows.new_id(), EXPIRES: _DELETED}
+        tombstone[rows.TTL] = math.ceil(now + _SETTLED)
+        outcome = storage.write(Put(key, tombstone, older_than(updated)))
+    return None
 
 
 def needs_refresh(row: Row, now: float) -> bool:
