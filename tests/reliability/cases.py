@@ -148,11 +148,11 @@ def _kill(model, op):
     model.kill(0)
 
 
-def _meanwhile(*script, hold=False, thaw=False):
+def _meanwhile(*script, hold=False, thaw=False, actor=1):
     def mishap(model, op):
         if hold:
             model.step(op, hold=True)
-        play(model, script)
+        play(model, script, actor)
         if thaw:
             model.thaw(op)
 
@@ -210,5 +210,6 @@ def races_for(case):
     for script in scripts:
         yield f"{script}", _meanwhile(*script)
         yield f"{script} before the answer", _meanwhile(*script, hold=True)
+        yield f"{script} in the same process", _meanwhile(*script, actor=0)
         if any(isinstance(step, int) for step in script):
             yield f"{script} before signing", _meanwhile(*script, thaw=True)

@@ -5,7 +5,7 @@ import pytest
 from langgraph_dynamodb import ErrorCode
 from tests.reliability.cases import ASYNC, play
 from tests.reliability.model import Model
-from tests.support.world import HOUR
+from tests.support.world import HOUR, MINUTE
 
 CHECKPOINT = "#C#"
 
@@ -45,3 +45,50 @@ def test_transcript_whose_parent_was_reclaimed_is_not_called_a_bad_argument():
         edit = model.stop_before(model.begin(0, "edit"), CHECKPOINT)
         play(model, ["edit", "prune", 2 * HOUR, "sweep"])
         assert model.finish(edit).call.error.code is ErrorCode.EXPIRED_ANCESTOR
+
+
+def test_transcript_of_a_thread_that_was_just_deleted_is_not_called_a_bad_argument():
+    with Model("transcript") as model:
+        model.run(1, "turn")
+        again = model.begin(0, "put_again", "a", 1)
+        while not any("ProjectionExpression" in strand.request[1] for strand in again.call.waiting):
+            model.step(again)
+        for strand in again.call.waiting:
+            model.simulation.deliver(strand)
+        model.run(1, "delete")
+        assert model.finish(again).call.error.code is ErrorCode.CONFLICT
+
+
+def repeated(model, actor, kind):
+    """Make a call, and leave a copy of each of its writes in the network."""
+    op = model.begin(actor, kind)
+    while op.call.waiting:
+        model.step(op, fault="repeat")
+    assert op.ok and model.simulation.late
+
+
+def test_put_delivered_again_does_not_bring_a_deleted_item_back():
+    with Model() as model:
+        repeated(model, 0, "put_item")
+        model.run(1, "delete_item")
+        model.wind_down()
+
+
+@pytest.mark.parametrize("age", [0, HOUR])
+def test_delete_delivered_again_spares_the_put_of_a_slower_clock(age):
+    with Model() as model:
+        play(model, ["put_item", age])
+        repeated(model, 0, "delete_item")
+        model.skew(1, -2 * MINUTE)
+        model.run(1, "put_item")
+        model.wind_down()
+
+
+def test_subgraph_of_a_deleted_run_stays_out_of_the_next_conversation_in_the_same_process():
+    with Model("nested") as model:
+        model.run(0, "turn")
+        run = model.stop_before(model.begin(0, "turn"), CHECKPOINT)
+        model.step(run)
+        play(model, ["delete", "turn"], actor=0)
+        model.finish(run)
+        model.wind_down()

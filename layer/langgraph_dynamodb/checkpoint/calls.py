@@ -38,8 +38,8 @@ class Call:
     checkpoint_id: str | None
     place: Place
     owner: str | None
-    in_run: bool
-    """LangGraph's loop is calling, so the run's `get_tuple` came first."""
+    run: tuple[str, int] | None
+    """Which of the thread's runs is calling, if LangGraph's loop is. That run's `get_tuple` came first."""
     nested: bool
     """That loop is a subgraph's, inside a run that has already begun."""
 
@@ -51,14 +51,16 @@ class Call:
         thread_id = keys.as_id("thread_id", given["thread_id"])
         namespace = keys.as_id("checkpoint_ns", given.get("checkpoint_ns") or "")
         owner = given.get(owner_key) if owner_key else None
+        pk, runtime = layout.thread_pk(thread_id), given.get("__pregel_runtime")
         return cls(
             thread_id,
             namespace,
             checkpoint_id_in(config),
-            Place(layout.thread_pk(thread_id), keys.segment(namespace)),
+            Place(pk, keys.segment(namespace)),
             None if owner is None else keys.as_id(str(owner_key), owner),
             # These are LangGraph's own keys. Without them a call costs a request more, and is still right.
-            in_run="__pregel_runtime" in given,
+            # A run has one `control`, which its subgraphs share.
+            run=None if runtime is None else (pk, id(getattr(runtime, "control", None))),
             nested="__pregel_task_id" in given and bool(namespace),
         )
 
@@ -95,28 +97,28 @@ class Memory:
         self.sightings: Recent[Sighting] = Recent(_CHECKPOINTS)
         self.feeders: Recent[dict[str, frozenset[str]]] = Recent(_THREADS)
         """For a checkpoint, the channels that each of its stored tasks wrote."""
-        self.early: Recent[float] = Recent(_THREADS)
-        """For a checkpoint that is yet to be put, when its first writes were sent."""
+        self.early: Recent[tuple[Thread, float]] = Recent(_THREADS)
+        """For a checkpoint that is yet to be put, into which life and when its first writes were sent."""
         self._threads: Recent[Thread] = Recent(_THREADS)
         self._runs: Recent[Thread] = Recent(_THREADS)
 
     def saw_thread(self, call: Call, row: Row | None, now: float) -> Thread:
         """Take in a reading of the thread's row, and give the life that the call's writes belong to."""
         pk = call.place.pk
-        if call.nested and (run := self._runs.get(pk)) and (run.see(row, now) or run.row is not None):
+        if call.nested and (run := self._runs.get(call.run)) and (run.see(row, now) or run.row is not None):
             return run
         thread = self._threads.get(pk)
         if thread is None or not thread.see(row, now):
             thread = self._threads.put(pk, Thread(call.thread_id, row, now))
         thread.refreshed = -math.inf
-        if call.in_run:
-            self._runs.put(pk, thread)
+        if call.run:
+            self._runs.put(call.run, thread)
         return thread
 
     def sighting(self, call: Call, sort_key: str) -> Sighting | None:
         """A run stays with the life that it read; any other caller gets the latest."""
         found = self.sightings.get(call.place.key(sort_key))
-        return found if found and (call.in_run or found.thread is self._threads.get(call.place.pk)) else None
+        return found if found and (call.run or found.thread is self._threads.get(call.place.pk)) else None
 
     def vouch(self, parent: Key, thread: Thread) -> None:
         """A visible checkpoint names this parent, so if it is gone it was pruned, and not erased."""
@@ -126,11 +128,9 @@ class Memory:
 
     def life(self, call: Call, threads: Threads, now: float) -> Thread:
         """The life for a write that has nothing to inherit from: the one its run read, or else the latest."""
-        running = self._runs.get(call.place.pk) if call.in_run else None
-        return running or self.saw_thread(call, threads.read(call.place.pk), now)
+        return self._runs.get(call.run) or self.saw_thread(call, threads.read(call.place.pk), now)
 
     def forget_thread(self, pk: str) -> None:
-        for thread in (self._threads.pop(pk), self._runs.get(pk)):
-            if thread:
-                thread.doubt()
+        if thread := self._threads.pop(pk):
+            thread.doubt()
         self.tips.pop(Place(pk, ""))

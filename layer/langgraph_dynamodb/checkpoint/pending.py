@@ -128,7 +128,7 @@ class PendingPut:
             return sighting.thread
         now = self._storage.now()
         thread = memory.life(call, self._threads, now)
-        memory.early.setdefault((thread, self._checkpoint), now)
+        memory.early.setdefault(call.place.key(self._checkpoint), (thread, now))
         return thread
 
     def _merged(

@@ -136,16 +136,16 @@ class CheckpointPut:
         if not self._commit(thread, writes, lease_ends):
             return False
         self._memory.sightings.put(self._key, Sighting(thread, layout.outline(writes[self._key]), now))
-        self._memory.early.pop((thread, self._key.sk))
+        self._memory.early.pop(self._key)
         if not self._stored:
             self._memory.tips.put(call.place, Frame.of(row, self._plain, len(frame), base))
         return True
 
     def _keep_early_writes(self, thread: Thread) -> None:
         """Writes that have waited long for this checkpoint look like orphans to the sweep."""
-        name, memory = (thread, self._key.sk), self._memory
-        if (since := memory.early.get(name)) is not None and self._storage.now() > since + rows.LEASE:
-            stored = {keys.segment(task) for task in list(memory.feeders.get(name) or ())}
+        life, since = self._memory.early.get(self._key) or (thread, math.inf)
+        if life.generation == thread.generation and self._storage.now() > since + rows.LEASE:
+            stored = set(map(keys.segment, list(self._memory.feeders.get((life, self._key.sk)) or ())))
             if not stored <= retention.rescue_writes(self._storage, self._key, thread.generation):
                 message = (
                     "the process was stopped for so long that this step's writes were swept; run it again"
