@@ -9,6 +9,7 @@ import pytest
 
 from builder.recipe import check_size
 from builder.target import Target, host_arch, installed_python
+from tests.layer.test_startup import TRACED, traces
 from tests.support.emulator import ROOT, isolated_environment
 
 pytestmark = pytest.mark.slow
@@ -28,10 +29,10 @@ def built(folder, **settings):
     return folder / "python"
 
 
-def run_on(layer, code, endpoint=None):
+def run_on(layer, code, endpoint=None, **settings):
     command = [installed_python(LOCAL.python), "-S", "-B", "-c", code]
     done = subprocess.run(
-        command, cwd=layer, env=isolated_environment(endpoint), capture_output=True, text=True
+        command, cwd=layer, env=isolated_environment(endpoint) | settings, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -62,11 +63,17 @@ print(numpy.linalg.inv(numpy.eye(2) * 2).sum(), numpy.random.default_rng(0).rand
     assert run_on(layer, code) == "1.0 (3,)"
 
 
+def test_tracing_works_on_the_layers_own_python(layer):
+    assert traces(lambda code, **settings: run_on(layer, code, **settings)) == TRACED
+
+
 def test_every_aws_service_keeps_its_client(layer):
     import botocore.session
 
     code = """
-import botocore.session, json
+from langgraph_dynamodb import fast_init
+with fast_init():
+    import botocore.session, json
 names = botocore.session.get_session().get_available_services()
 for start in range(0, len(names), 20):
     session = botocore.session.get_session()
