@@ -43,6 +43,11 @@ if TYPE_CHECKING:
     from .store.backends.s3_vectors import S3VectorsBackend as S3VectorsBackend
     from .store.reconcile import ReconcileReport as ReconcileReport
     from .store.store import DynamoDBStore as DynamoDBStore
+    from .transfer.checkpoints import migrate_checkpoints as migrate_checkpoints
+    from .transfer.items import migrate_store as migrate_store
+    from .transfer.report import TransferReport as TransferReport
+    from .transfer.sessions import migrate_chat_history as migrate_chat_history
+    from .transfer.tables import SourceTable as SourceTable
 
 _HOMES = {
     "Connection": "aws.connection",
@@ -66,8 +71,10 @@ _HOMES = {
     "S3VectorsBackend": "store.backends.s3_vectors",
     "SecretFilter": "masking",
     "SessionInfo": "history.chat",
+    "SourceTable": "transfer.tables",
     "ThreadInfo": "checkpoint.threads",
     "TimedMessage": "history.chat",
+    "TransferReport": "transfer.report",
     "Usage": "aws.scope",
     "VectorBackend": "store.backend",
     "VectorEntry": "store.backend",
@@ -78,6 +85,9 @@ _HOMES = {
     "ensure_s3_lifecycle_rules": "storage.lifecycle",
     "fast_init": "startup",
     "lambda_invocation": "invocation",
+    "migrate_chat_history": "transfer.sessions",
+    "migrate_checkpoints": "transfer.checkpoints",
+    "migrate_store": "transfer.items",
     "reconcile_vectors": "maintenance.reconcile",
     "sweep_orphans": "maintenance.sweep",
     "track_usage": "aws.scope",

@@ -1,0 +1,1 @@
+"""Moving data in and out: migration from other backends, export, import and verification."""

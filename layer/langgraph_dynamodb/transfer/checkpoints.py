@@ -1,0 +1,311 @@
+"""Migrating threads from any saver: oldest first, a checkpoint's writes before its children."""
+
+import copy
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from datetime import datetime
+from functools import partial
+from itertools import takewhile
+from typing import Any
+from uuid import uuid4
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, get_checkpoint_metadata
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+from ..checkpoint import layout, retention
+from ..checkpoint.calls import config_for
+from ..checkpoint.saver import DynamoDBSaver
+from ..errors import DynamoDBLangGraphError, invalid
+from ..storage import keys, rows
+from . import sql, tables, writes
+from .report import WORKERS, Progress, Transfer, TransferReport, diverged, thread_name, unverified
+from .steps import Address, Facts, SaverThread, Step, ThreadSource, listed_thread_ids
+from .stored import StoredThread, partition_ids
+from .tables import SourceTable
+from .values import opaque, same
+
+# `put` copies `configurable` into the metadata, except for keys that start with two underscores.
+_OWNER = "__owner"
+
+
+def migrate_checkpoints(
+    source: BaseCheckpointSaver[Any] | SourceTable,
+    target: DynamoDBSaver,
+    *,
+    thread_ids: Iterable[str] | None = None,
+    dry_run: bool = False,
+    workers: int = WORKERS,
+    progress: Progress | None = None,
+) -> TransferReport:
+    """Copy what the target lacks of the source's threads, and check it by reading both sides.
+
+    Safe to stop and to repeat. The source is only read, and a thread that has moved on in the target is left
+    alone. Check the report's `ok`: a record that cannot be copied is named there, and the rest goes on.
+
+    Args:
+        source: Any saver with synchronous methods, or the table of `langgraph-checkpoint-aws`'s saver.
+        target: Its `ttl`, `owner_key` and serializer apply to the copies.
+        thread_ids: Only these threads; by default all.
+        dry_run: Compare, and write nothing.
+        workers: Threads copied at once.
+        progress: Called with the number of threads finished.
+    """
+    if not isinstance(target, DynamoDBSaver):
+        raise invalid("target", "must be this package's DynamoDBSaver")
+    if isinstance(thread_ids, str):
+        raise invalid("thread_ids", "must be a list of ids")
+    transfer = Transfer(target.storage, dry_run, workers, progress)
+    writer = copy.copy(target)
+    writer.owner_key = _OWNER
+    with ExitStack() as owned:
+        every_id, open_thread = _open(source, writer, owned)
+
+        def migrate(thread_id: str) -> None:
+            with transfer.isolated("threads", thread_name(thread_id)):
+                name = keys.as_id("thread_id", thread_id)
+                _ThreadCopy(transfer, open_thread(thread_id), writer, name, target.owner_key).run()
+
+        transfer.each(migrate, every_id() if thread_ids is None else dict.fromkeys(thread_ids))
+    return transfer.report()
+
+
+def _open(
+    source: Any, writer: DynamoDBSaver, owned: ExitStack
+) -> tuple[Callable[[], Iterable[str]], Callable[[str], ThreadSource]]:
+    """How to list the source's threads, and how to read one. Settles the writer's serializer too."""
+    table = tables.as_source_table(source)
+    if table is None and not isinstance(source, BaseCheckpointSaver):
+        raise invalid("source", f"must be a checkpoint saver or a SourceTable, not {type(source).__name__}")
+    serde = (table or source).serde or JsonPlusSerializer()
+    if (reading := opaque(serde)) and (writing := opaque(writer.serde)):
+        serde, writer.serde = reading, writing
+    if table:
+        storage = table.open(writer.storage)
+        if table is not source:
+            owned.enter_context(closing(storage.connection))
+        open_thread = partial(tables.AwsThread, table, storage, storage.codec(serde))
+        return partial(tables.thread_ids, storage), open_thread
+    if isinstance(source, DynamoDBSaver):
+        storage = source.storage
+        return partial(partition_ids, storage, layout.KIND), partial(
+            StoredThread, storage, storage.codec(serde)
+        )
+    reader = copy.copy(source)
+    reader.serde = serde
+    if sql.is_sql(source):
+        return partial(sql.thread_ids, reader), partial(sql.SqlThread, reader)
+    return partial(listed_thread_ids, reader), partial(SaverThread, reader)
+
+
+def _with_integer_versions(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Other savers' text versions are an integer and a random tail, and cannot be compared with ours."""
+
+    def integers(versions: dict[str, Any]) -> dict[str, Any]:
+        return {name: int(v.partition(".")[0]) if isinstance(v, str) else v for name, v in versions.items()}
+
+    seen = {node: integers(versions) for node, versions in checkpoint["versions_seen"].items()}
+    return checkpoint | {"channel_versions": integers(checkpoint["channel_versions"]), "versions_seen": seen}
+
+
+class _ThreadCopy:
+    def __init__(
+        self,
+        transfer: Transfer,
+        source: ThreadSource,
+        saver: DynamoDBSaver,
+        thread_id: str,
+        owner_key: str | None,
+    ) -> None:
+        self._transfer = transfer
+        self._source = source
+        self._saver = saver
+        self._codec = saver.storage.codec(saver.serde)
+        self._id = thread_id
+        self._owner_key = owner_key
+        self._owner = source.facts.owner if source.facts else None
+        self._target = self._read_target()
+        self._waiting = set(source.addresses)
+        self._present = set(self._target.checkpoints)
+        self._written: list[Address] = []
+        self._hidden: list[Address] = []
+        self._sound: set[Address] = set()
+        self._times: list[int] = []
+        # For each checkpoint, where its channels point in the source and in the target.
+        self._transcripts: dict[Address, dict[str, tuple[_TranscriptRef, _TranscriptRef]]] = {}
+
+    def _read_target(self) -> StoredThread:
+        return StoredThread(self._saver.storage, self._codec, self._id)
+
+    def run(self) -> None:
+        transfer, addresses = self._transfer, sorted(self._source.addresses)
+        if not addresses:
+            return transfer.count("threads", "empty")
+        if self._target.is_ahead_of(addresses):
+            if self._target.is_behind(addresses):
+                raise diverged()
+            return transfer.count("threads", "newer")
+        for address in addresses:
+            self._visit(address)
+        if not transfer.dry_run:
+            self._finish(addresses)
+        whole = len(self._sound) == len(addresses)
+        return transfer.count(
+            "threads", "failed" if not whole else "copied" if self._written else "unchanged"
+        )
+
+    def _name(self, address: Address) -> str:
+        return thread_name(self._id, address.namespace, address.id)
+
+    def _load(self, address: Address) -> Step:
+        step = self._source.step(address)
+        step.checkpoint = _with_integer_versions(step.checkpoint)
+        step.metadata = dict(get_checkpoint_metadata({}, step.metadata))  # type: ignore[arg-type]
+        return step
+
+    def _visit(self, address: Address) -> None:
+        if address not in self._waiting:
+            return
+        self._waiting.remove(address)
+        with self._transfer.isolated("checkpoints", self._name(address)):
+            step = self._load(address)
+            if step.parent_id:
+                self._visit(
+                    Address(step.parent_id, address.namespace)
+                )  # Clocks differ, so it may sort later.
+            for name, error in step.lost.items():
+                self._transfer.fail("writes", f"{self._name(address)} {name}", error)
+            self._note(address, step)
+            self._copy(address, step)
+            if not step.lost:
+                self._sound.add(address)
+
+    def _note(self, address: Address, step: Step) -> None:
+        self._times.append(rows.micros(sql.as_utc(datetime.fromisoformat(step.checkpoint["ts"])).timestamp()))
+        if step.hidden:
+            self._hidden.append(address)
+        known = self._source.facts and self._source.facts.owner
+        if self._owner_key and not known and (owner := step.metadata.get(self._owner_key)) is not None:
+            self._owner = keys.as_id(self._owner_key, owner)
+
+    def _copy(self, address: Address, step: Step) -> None:
+        transfer, is_new = self._transfer, address not in self._present
+        held: writes.Tasks = {}
+        if not is_new:
+            if address not in self._target.addresses:
+                return transfer.count("checkpoints", "newer")  # The target has pruned it.
+            stored = self._compared(self._target, address, step)
+            held = stored.tasks
+            self._remember(address, step, stored.transcripts())
+        news = list(writes.lacking(self._codec, step.tasks, held))
+        if not (is_new or news or writes.agree(self._codec, step.tasks, held)):
+            raise unverified()
+        if (is_new or news) and not transfer.dry_run:
+            if not self._written:
+                self._saver.get_tuple(
+                    {"configurable": {"thread_id": self._id}}
+                )  # It may remember another life.
+            if is_new:
+                self._put(address, step)
+            config = self._config(address.namespace, address.id)
+            self._saver.storage.pool.map(
+                lambda new: self._saver.put_writes(config, new[2], new[0], new[1]), news
+            )
+        if is_new or news:
+            self._written.append(address)
+        transfer.count("checkpoints", "copied" if is_new else "unchanged")
+        return transfer.count("writes", "copied", sum(len(new[2]) for new in news))
+
+    def _config(self, namespace: str, checkpoint_id: Any) -> Any:
+        config = config_for(self._id, namespace, checkpoint_id)
+        config["configurable"][_OWNER] = self._owner
+        return config
+
+    def _put(self, address: Address, step: Step) -> None:
+        config = self._config(address.namespace, step.parent_id)
+        if step.fresh_start:
+            self._hide(self._read_target())
+        if step.parent_id and (
+            step.fresh_start or Address(step.parent_id, address.namespace) not in self._present
+        ):
+            self._saver.get_tuple(config)  # Tells the saver that the parent is missing, and was not erased.
+
+        def put(keep_ids: bool) -> None:
+            planned = {c: self._transcript(address, step, c, keep_ids) for c in step.transcripts()}
+            checkpoint: Any = step.checkpoint | {
+                "channel_values": step.checkpoint["channel_values"] | planned
+            }
+            metadata: Any = step.metadata
+            self._saver.put(config, checkpoint, metadata, checkpoint["channel_versions"])
+            self._remember(
+                address, step, {c: _TranscriptRef(w.transcript_id, w.head) for c, w in planned.items()}
+            )
+
+        try:
+            put(keep_ids=True)
+        except DynamoDBLangGraphError as error:
+            if error.context.field != "transcript":
+                raise
+            put(keep_ids=False)  # A transcript goes on from a checkpoint that the source no longer has.
+        self._present.add(address)
+
+    def _remember(self, address: Address, step: Step, stored: dict[str, _TranscriptRef]) -> None:
+        self._transcripts[address] = {c: (ref, stored[c]) for c, ref in step.transcripts().items()}
+
+    def _transcript(self, address: Address, step: Step, channel: str, keep_id: bool) -> _TranscriptWrite:
+        """The entries that a checkpoint adds to its parent's: an append if it can be, or else a fork."""
+        ref, parent = step.transcripts()[channel], Address(step.parent_id or "", address.namespace)
+        before, stored = ({} if step.fresh_start else self._transcripts.get(parent, {})).get(
+            channel, (None, None)
+        )
+        if stored and before == ref:
+            return _TranscriptWrite(stored.transcript_id, ref.head, ref.head)
+        entries = self._source.entries(address, ref)
+        name = ref.transcript_id if keep_id else str(uuid4())
+        if before is None or stored is None:
+            return _TranscriptWrite(name, 0, ref.head, entries)
+        if keep_id and before.transcript_id == ref.transcript_id and before.head <= ref.head:
+            return _TranscriptWrite(stored.transcript_id, before.head, ref.head, entries[before.head :])
+        pairs = zip(self._source.entries(parent, before), entries, strict=False)
+        shared = len(list(takewhile(lambda pair: same(self._codec, pair[0][:3], pair[1][:3]), pairs)))
+        fork = (stored.transcript_id, shared) if shared else (None, None)
+        return _TranscriptWrite(name, shared, ref.head, entries[shared:], *fork)
+
+    def _compared(self, target: StoredThread, address: Address, step: Step) -> Step:
+        """The target's copy of a step. Raises unless all but its pending writes is the same."""
+
+        def content(side: ThreadSource, found: Step) -> list[Any]:
+            read = {
+                c: [entry[:3] for entry in side.entries(address, ref)]
+                for c, ref in found.transcripts().items()
+            }
+            whole = found.checkpoint | {"channel_values": found.checkpoint["channel_values"] | read}
+            return [found.parent_id, whole, {} if step.hidden or stored.hidden else found.metadata]
+
+        stored = target.step(address)
+        stored.checkpoint = _with_integer_versions(stored.checkpoint)
+        if not same(self._codec, content(self._source, step), content(target, stored)):
+            raise unverified()
+        return stored
+
+    def _hide(self, target: StoredThread) -> None:
+        retention.hide(target.storage, (target.visible[a] for a in self._hidden if a in target.visible))
+
+    def _finish(self, addresses: list[Address]) -> None:
+        """Read back what was written, then restore what `put` cannot say: hidden checkpoints, and times."""
+        target = self._read_target() if self._written else self._target
+        for address in self._written:
+            was_sound = address in self._sound
+            self._sound.discard(address)
+            with self._transfer.isolated("checkpoints", self._name(address)):
+                step = self._load(address)
+                if not writes.agree(self._codec, step.tasks, self._compared(target, address, step).tasks):
+                    raise unverified()
+                if was_sound:
+                    self._sound.add(address)
+        self._hide(target)
+        if not (self._times and target.facts) or target.is_ahead_of(addresses):
+            return
+        facts = self._source.facts or Facts(None, min(self._times), max(self._times), None)
+        if self._written or (facts.created, self._owner or target.facts.owner) != target.facts[1::-1]:
+            target.adopt(facts._replace(owner=self._owner))

@@ -1,0 +1,141 @@
+"""Migrating a store's items from any `BaseStore`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from ..errors import invalid
+from ..storage.engine import Storage
+from ..store import layout
+from ..store.layout import Namespace
+from ..store.records import ItemRecord, export_items, import_item
+from ..store.store import DynamoDBStore
+from . import sql, tables
+from .report import WORKERS, Progress, Transfer, TransferReport, item_name, unverified
+from .tables import SourceTable
+from .values import same
+
+_PAGE = 500
+_TICK = timedelta(microseconds=1)
+# SQLite's times are whole seconds, so two versions of an item can share one. Each copy then gains a tick.
+_SAME_MOMENT = timedelta(milliseconds=1)
+
+
+def _split_at_colons(joined: str) -> Namespace:
+    return tuple(joined.split(":"))
+
+
+def migrate_store(
+    source: BaseStore | SourceTable,
+    target: DynamoDBStore,
+    *,
+    split_namespace: Callable[[str], Namespace] = _split_at_colons,
+    dry_run: bool = False,
+    workers: int = WORKERS,
+    progress: Progress | None = None,
+) -> TransferReport:
+    """Copy the items that the target lacks or has an older version of, with their times, and read them back.
+
+    Args:
+        source: Any store with synchronous methods, or the table of `langgraph-checkpoint-aws`'s store.
+        target: If it has an `index`, its model embeds each item that is copied without vectors.
+        split_namespace: `langgraph-checkpoint-aws` joins labels with `:`. Pass this if a label held one.
+            The other arguments are those of `migrate_checkpoints`.
+    """
+    if not isinstance(target, DynamoDBStore):
+        raise invalid("target", "must be this package's DynamoDBStore")
+    transfer = Transfer(target.storage, dry_run, workers, progress)
+    with ExitStack() as owned:
+        if table := tables.as_source_table(source):
+            storage = table.open(target.storage)
+            if table is not source:
+                owned.enter_context(closing(storage.connection))
+            records = _aws_items(transfer, storage, split_namespace)
+        elif isinstance(source, DynamoDBStore):
+            records = stored_items(transfer, source)
+        elif isinstance(source, BaseStore):
+            records = sql.items(source) if sql.is_sql(source) else _searched_items(source)
+        else:
+            raise invalid("source", f"must be a store or a SourceTable, not {type(source).__name__}")
+        transfer.each(partial(copy_item, transfer, target), records)
+    return transfer.report()
+
+
+def stored_items(transfer: Transfer, store: DynamoDBStore, prefix: Namespace = ()) -> Iterator[ItemRecord]:
+    """Our own items. One that cannot be read is named in the report."""
+    return export_items(
+        store, prefix, lambda row, e: transfer.fail("items", item_name(*layout.address(row)), e)
+    )
+
+
+def _whole(fetch: Callable[..., list[Any]]) -> list[Any]:
+    """Everything, from one call: the contract promises no order, so paging by offset could skip entries."""
+    limit = _PAGE
+    while len(found := fetch(limit=limit)) >= limit:
+        limit *= 4
+    return found
+
+
+def _searched_items(store: BaseStore) -> Iterator[ItemRecord]:
+    for namespace in _whole(store.list_namespaces):
+        found = _whole(partial(store.search, tuple(namespace), refresh_ttl=False))
+        yield from (sql.record_of(item) for item in found if tuple(item.namespace) == tuple(namespace))
+
+
+def _aws_items(
+    transfer: Transfer, storage: Storage, split: Callable[[str], Namespace]
+) -> Iterator[ItemRecord]:
+    for row in tables.scan(storage):
+        if not {"PK", "SK", "value", "updated_at"} <= row.keys():
+            continue
+        with transfer.isolated("items", item_name((row["PK"],), row["SK"])):
+            record = ItemRecord(
+                namespace=tuple(split(row["PK"])),
+                key=row["SK"],
+                value=row["value"],
+                created_at=sql.as_utc(row.get("created_at") or row["updated_at"]),
+                updated_at=sql.as_utc(row["updated_at"]),
+                expires_at=datetime.fromtimestamp(row["expires_at"], UTC) if "expires_at" in row else None,
+            )
+            yield record
+
+
+def copy_item(transfer: Transfer, target: DynamoDBStore, record: ItemRecord, where: str = "") -> None:
+    with transfer.isolated("items", where + item_name(record.namespace, record.key)):
+        transfer.count("items", _copied(target, record, transfer.dry_run))
+
+
+def _copied(target: DynamoDBStore, record: ItemRecord, dry_run: bool) -> str:
+    storage, codec = target.storage, target.storage.codec(target.serde)
+    if record.expires_at and record.expires_at.timestamp() <= storage.now():
+        return "expired"
+    stored_as = codec.load(codec.dump(record.value, "value"))
+    read = partial(target.get, record.namespace, record.key, refresh_ttl=False)
+    if held := read():
+        if held.updated_at >= record.updated_at and same(codec, held.value, stored_as):
+            return "unchanged"
+        if held.updated_at > record.updated_at + _SAME_MOMENT:
+            return "newer"
+        record = replace(record, updated_at=max(record.updated_at, held.updated_at + _TICK))
+    if dry_run:
+        return "copied"
+    if not import_item(target, _embedded(target, record)):
+        return "newer"
+    if (held := read()) is None or not same(codec, held.value, record.value):
+        raise unverified()
+    return "copied"
+
+
+def _embedded(target: DynamoDBStore, record: ItemRecord) -> ItemRecord:
+    embedder = target._embedder
+    if embedder is None or record.model == embedder.model:
+        return record
+    texts = embedder.texts(record.value, record.index)
+    vectors = embedder.embeddings.embed_documents(texts) if texts else []
+    embedder.attributes([texts], [*dict(zip(texts, vectors, strict=True)).values()])  # Checks the dimensions.
+    return replace(record, model=embedder.model, vectors=vectors)

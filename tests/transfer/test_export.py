@@ -1,0 +1,229 @@
+import base64
+import json
+from datetime import timedelta
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.types import Command, interrupt
+
+from langgraph_dynamodb import DynamoDBLangGraphError, DynamoDBStore, ErrorCode, PayloadOptions, sweep_orphans
+from langgraph_dynamodb.store.records import export_items
+from langgraph_dynamodb.transfer.verifying import verify_table
+from tests.support import graphs
+from tests.support.graphs import DELTA, PLAIN, ask, config, line, put, say
+from tests.support.world import DAY, HOUR, code_of
+from tests.transfer.support import Adapters, Order, encrypted, noise, reasons, snapshots, tell, written
+
+SYNC = {"durability": "sync"}
+ODD = "a#b\x00\ud800" + "é" * 300
+
+
+@pytest.fixture
+def here(world):
+    return Adapters(world)
+
+
+@pytest.fixture
+def there(other_world):
+    return Adapters(other_world)
+
+
+def fill(side):
+    put(side.saver, put(side.saver, config(user="ann"), {"text": "secret"}), {"text": "secret too"})
+    side.store.put(("users", "1"), "k", {"text": "secret"})
+    side.history.add_messages("s", [HumanMessage("secret"), AIMessage("hi")], owner="ann")
+
+
+def test_everything_arrives_as_it_was(world, other_world, there):
+    here = Adapters(world, ttl=timedelta(days=9))
+    builders = {"t": graphs.chat(), "pruned": line(DELTA, say("a")), "paused": graphs.nested(PLAIN, ask)}
+    tell(builders["t"].compile(here.saver), "one", "two")
+    for thread in ("pruned", "pruned", "paused"):
+        builders[thread].compile(here.saver).invoke({"log": ["in"]}, config(thread, user="ann"), **SYNC)
+    here.saver.prune(["pruned"])
+    odd = put(here.saver, config(ODD, checkpoint_ns=ODD), {"big": noise(900_000), "order": Order(1)})
+    here.saver.put_writes(odd, [("c", 1)], ODD)
+    index = {"dims": 2, "embed": lambda texts: [[3, 4]] * len(texts)}
+    DynamoDBStore(**world.options(), index=index, embedding_model="m").put(
+        ("a", "b"), ODD, {"t": "\ud800"}, ttl=9000
+    )
+    for text in ("one", noise(900_000)):
+        here.history.add_messages(ODD, [HumanMessage(text), AIMessage("ok")], owner="ann")
+
+    other_world.clock.advance(DAY)
+    text = here.export()
+    assert there.load(text, dry_run=True).ok and not other_world.rows()
+    report = there.load(text)
+    assert report.counts == {"threads": {"copied": 4}, "items": {"copied": 1}, "sessions": {"copied": 1}}
+    other_world.clock.advance(2 * HOUR)
+    sweep_orphans(**other_world.options())
+    for thread, builder in builders.items():
+        assert snapshots(builder.compile(there.saver), thread) == snapshots(
+            builder.compile(here.saver), thread
+        )
+    assert there.saver.get_tuple(odd) == here.saver.get_tuple(odd)
+    assert there.saver.list_threads() == here.saver.list_threads()
+    assert list(export_items(there.store)) == list(export_items(here.store))
+    assert there.history.list_sessions(owner="ann") == here.history.list_sessions()
+    assert there.history.get_timed_messages(ODD) == here.history.get_timed_messages(ODD)
+    other_world.operations()
+    assert {o for counts in there.load(text).counts.values() for o in counts} == {"unchanged"}
+    assert not written(other_world)
+    assert (
+        builders["paused"].compile(there.saver).invoke(Command(resume="y"), config("paused"))["log"][-2]
+        == "y"
+    )
+    tell(builders["t"].compile(there.saver), "three")
+    assert verify_table(there.store, there.history).ok
+
+
+def test_a_later_export_adds_what_is_new_and_an_earlier_one_undoes_nothing(here, there):
+    builder = line(PLAIN, lambda _: {"log": [interrupt("first"), interrupt("second")]})
+    old, new, files = builder.compile(here.saver), builder.compile(there.saver), []
+    there.world.clock.advance(HOUR)
+    for number, given in enumerate(({"log": []}, Command(resume="one"), Command(resume="two"))):
+        old.invoke(given, config())
+        here.history.add_message("s", HumanMessage(str(number)))
+        here.store.put(("a",), "k", {"n": number})
+        here.world.clock.advance(1)
+        files.append(here.export())
+        for text in reversed(files):
+            assert there.load(text).ok
+        assert snapshots(new) == snapshots(old)
+    assert {o for counts in there.load(files[0]).counts.values() for o in counts} == {"newer"}
+    assert len(there.history.get_messages("s")) == 3 and there.store.get(("a",), "k").value == {"n": 2}
+
+
+def test_another_thread_or_session_of_the_same_name_is_left_alone(here, there):
+    for side, word in ((here, "a"), (there, "b")):
+        put(side.saver, config(), {"n": word})
+        put(side.saver, config("same-id"), {"n": word}, checkpoint_id="1")
+        side.history.add_message("s", HumanMessage(word))
+    assert [code for _, code in reasons(there.load(here.export()))] == [ErrorCode.CONFLICT] * 3
+    assert graphs.values(there.saver, config()) == graphs.values(there.saver, config("same-id")) == {"n": "b"}
+
+
+def test_a_deleted_thread_is_restored_and_an_expired_one_is_not(world):
+    here = Adapters(world, ttl=timedelta(days=1))
+    fill(here)
+    type(here.history)(**world.options(), ttl=timedelta(days=1)).add_message("short", HumanMessage("x"))
+    text = here.export()
+    here.saver.delete_thread("t")
+    here.history.clear("s")
+    assert here.export(kinds=["threads"]).count("\n") == 2
+    assert here.load(text).ok and graphs.values(here.saver, config()) == {"text": "secret too"}
+    world.clock.advance(2 * DAY)
+    counts = here.load(text).counts
+    assert counts["threads"] == {"expired": 1} and counts["sessions"] == {"expired": 1, "unchanged": 1}
+
+
+def test_an_encrypted_table_stays_encrypted_in_the_file(world, other_world):
+    here, there = Adapters(world, serde=encrypted()), Adapters(other_world, serde=encrypted())
+    fill(here)
+    text = here.export()
+    payloads = [
+        p
+        for one in map(json.loads, text.splitlines())
+        for p in (*one.get("payloads", {}).values(), one.get("sealed"))
+        if p
+    ]
+    assert len(payloads) == 6 and "secret" not in text
+    assert all(
+        base64.b64decode(p)[5:9] == b"aes\0" and b"secret" not in base64.b64decode(p) for p in payloads
+    )
+    assert there.load(text).ok
+    assert there.history.get_messages("s") == here.history.get_messages("s")
+    assert there.store.get(("users", "1"), "k") == here.store.get(("users", "1"), "k")
+
+    keyless = Adapters(world)
+    keyless.export()
+    assert keyless.exported.counts["threads"] == {"exported": 1}
+    assert [code for _, code in reasons(keyless.exported)] == [ErrorCode.ACCESS_DENIED] * 2
+
+
+def test_a_plain_thread_is_not_imported_into_an_encrypted_table(here, other_world):
+    fill(here)
+    report = Adapters(other_world, serde=encrypted()).load(here.export())
+    assert reasons(report) == [("line 2: thread 't'", ErrorCode.VALIDATION)]
+    assert "secret" not in repr(other_world.rows())
+
+
+def changed(text, number, change):
+    found = text.splitlines()
+    record = json.loads(found[number - 1])
+    found[number - 1] = change if isinstance(change, str) else json.dumps(change(record) or record)
+    return "\n".join(found)
+
+
+def test_a_malformed_file_is_refused_with_the_line_and_none_of_its_data(here, there):
+    fill(here)
+    text = here.export()
+    for number, change, expected in [
+        (1, "", "line 2: must be the header"),
+        (1, '{"type":"header","format":2}', "line 1: this release reads format 1"),
+        (2, '{"secret', "line 2: is not one whole JSON value"),
+        (2, "[]", 'line 2: is not a JSON object with a known "type"'),
+        (2, "[" * 100_000, "line 2: is nested too deeply"),
+        (2, "", "line 3: is a row that no thread"),
+        (2, lambda r: r.update(created_at="2024-01-01T00:00:00"), "line 2: 'created_at'"),
+        (2, lambda r: r.update(created_at="1900-01-01T00:00:00Z"), "line 2: 'created_at': must be between"),
+        (2, lambda r: r.update(id=["secret"]), "line 2: 'id'"),
+        (3, lambda r: r["attributes"].update(f_s3="langgraph/secret"), "line 3: 'attributes.f_s3'"),
+        (3, lambda r: r["attributes"].update(ttl=1), "line 3: 'attributes.ttl'"),
+        (3, lambda r: r["payloads"].update(f="secret!"), "line 3: 'payloads.f': must be base64"),
+        (4, "", "line 2: its thread has only 1 of its 2 lines"),
+        (8, "", "cut short"),
+    ]:
+        with pytest.raises(DynamoDBLangGraphError, match=expected) as caught:
+            there.load(changed(text, number, change), dry_run=True)
+        assert "secret" not in str(caught.value)
+    small = Adapters(there.world, payloads=PayloadOptions(max_bytes=1000))
+    with pytest.raises(DynamoDBLangGraphError, match="line 2: is longer than"):
+        small.load(changed(text, 2, "x" * 2_000_000))
+    assert code_of(there.load, "") is ErrorCode.VALIDATION
+
+
+def test_a_bad_record_is_named_and_the_others_go_in(here, there):
+    fill(here)
+    text = here.export()
+    for number, change, name in [
+        (3, lambda r: r.update(key="#T"), "line 2: thread 't'"),
+        (3, lambda r: r.update(crc32=1), "line 2: thread 't'"),
+        (3, lambda r: r.update(key="#C#0"), "line 2: thread 't'"),
+        (5, lambda r: r.update(sealed="AAAA"), "line 5: item 'k' in ('users', '1')"),
+        (5, lambda r: r.update(namespace=["a.b"]), "line 5: item 'k' in ('a.b',)"),
+        (7, lambda r: r["messages"][0].update(content=5), "line 6: session 's'"),
+    ]:
+        report = there.load(changed(text, number, change), dry_run=True)
+        assert [record for record, _ in reasons(report)] == [name]
+        assert sum(counts.get("copied", 0) for counts in report.counts.values()) == 2
+
+
+def test_named_threads_can_be_exported_alone(here):
+    fill(here)
+    put(here.saver, config("other"), {})
+    assert '"other"' not in here.export(kinds=["threads"], thread_ids=["t", "none"])
+    assert reasons(here.exported) == [("thread 'none'", ErrorCode.VALIDATION)]
+
+
+def test_verify_names_each_kind_of_damage(here, world):
+    fill(here)
+    for thread in ("no-parent", "no-write", "pruned"):
+        line(DELTA, say("a")).compile(here.saver).invoke({"log": ["in"]}, config(thread), **SYNC)
+    here.saver.prune(["pruned"])
+    tell(graphs.chat().compile(here.saver), "one", where=config("no-entries"))
+    assert verify_table(here.store, here.history).ok
+
+    def first(pk, marker):
+        return next(row for row in world.rows() if row["PK"] == pk and marker in row["SK"])
+
+    for pk, marker in (("no-parent", "#C#"), ("pruned", "#C#"), ("no-write", "#W#"), ("no-entries", "#X#")):
+        world.delete_row(first(f"CHKPT#{pk}", marker))
+    world.put_row(first("CHKPT#t", "#C#") | {"f": b"zjunk"})
+    world.put_row(first("STORE#users", "") | {"value": b"junk"})
+    world.delete_row(first("HIST#s", "MSG#"))
+    world.operations()
+    report = verify_table(here.store, here.history)
+    named = {record.partition(" checkpoint")[0] for record, _ in reasons(report)}
+    threads = {f"thread '{name}'" for name in ("t", "no-parent", "no-write", "no-entries", "pruned")}
+    assert named == threads | {"session 's'", "item 'k' in ('users', '1')"} and not written(world)
