@@ -1,0 +1,68 @@
+"""What every command shares: the options that find the table, and how a failure ends the process."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import DynamoDBLangGraphError, ErrorCode
+from .output import Exit, Output
+from .target import Settings, Target
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report what would be done, and change nothing.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="The most to list.")]
+Cursor = Annotated[str | None, typer.Option(help="Continue a listing.")]
+Owner = Annotated[str | None, typer.Option(help="Only this owner's.")]
+Workers = Annotated[int, typer.Option(min=1, max=32, metavar="N", help="Records at once.")]
+
+_EXITS = {
+    ErrorCode.VALIDATION: Exit.USAGE,
+    ErrorCode.NOT_FOUND: Exit.NOT_FOUND,
+    ErrorCode.ACCESS_DENIED: Exit.DENIED,
+    ErrorCode.THROTTLED: Exit.TRY_AGAIN,
+    ErrorCode.UNAVAILABLE: Exit.TRY_AGAIN,
+    ErrorCode.CONTENTION: Exit.TRY_AGAIN,
+    ErrorCode.RETRIES_EXHAUSTED: Exit.TRY_AGAIN,
+    ErrorCode.INCOMPLETE_BATCH: Exit.TRY_AGAIN,
+    ErrorCode.ABORTED: Exit.TRY_AGAIN,
+}
+
+
+def register(app: typer.Typer, *commands: Callable[..., None]) -> None:
+    """Add functions of (target, output, their own options) as commands, each with the shared options."""
+    for command in commands:
+        app.command(command.__name__.rstrip("_"))(_with_shared_options(command))
+
+
+def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    shared = inspect.signature(Settings).parameters
+
+    def run(**given: Any) -> None:
+        settings = Settings(**{name: given.pop(name) for name in shared})
+        output = Output(settings.json)
+        try:
+            with output.logs(), closing(Target(settings)) as target:
+                command(target, output, **given)
+        except DynamoDBLangGraphError as error:
+            output.error(error.code, error.message)
+            raise typer.Exit(_EXITS.get(error.code, Exit.ERROR)) from None
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. Python would complain again when it flushes.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            output.error(
+                "file", f"{error.strerror}: {error.filename or 'the file'}; check the path and the disk"
+            )
+            raise typer.Exit(Exit.ERROR) from None
+
+    own = list(inspect.signature(command).parameters.values())[2:]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = command.__doc__
+    return run

@@ -1,0 +1,121 @@
+"""`verify`, `export` and `import`, and how their reports and migration's are shown."""
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from .command import DryRun, Workers, Yes
+from .output import Exit, Output, remedy, safe
+from .target import Target
+
+if TYPE_CHECKING:
+    from ..transfer.report import TransferReport
+
+_STANDARD = Path("-")
+_KINDS = ("threads", "checkpoints", "writes", "items", "sessions", "messages")
+_OUTCOMES = ("sound", "exported", "copied", "unchanged", "newer", "expired", "empty", "failed")
+
+
+class Kind(StrEnum):
+    THREADS = "threads"
+    ITEMS = "items"
+    SESSIONS = "sessions"
+
+
+def finish(output: Output, report: "TransferReport") -> None:
+    def for_people() -> None:
+        names = {"copied": "to copy" if report.dry_run else "copied", "newer": "newer here"}
+        found = ([kind, *map(report.counts[kind].get, _OUTCOMES)] for kind in _KINDS if kind in report.counts)
+        headings = [f">{names.get(outcome, outcome).capitalize()}" for outcome in _OUTCOMES]
+        output.table(["Dry run" if report.dry_run else "", *headings], found, "No records were found.")
+        for problem in report.problems:
+            output.say(safe(problem.record, "bold red"), f": {remedy(problem.reason)}")
+
+    output.result(report.as_dict(), for_people)
+    if not report.ok:
+        raise typer.Exit(Exit.FINDINGS)
+
+
+def verify(target: Target, output: Output, workers: Workers = 8) -> None:
+    """Read everything, and name what is damaged."""
+    from ..transfer.verifying import verify_table
+
+    with output.progress("Verifying") as advance:
+        report = verify_table(
+            target.store(), target.history(), serde=target.serde, workers=workers, progress=advance
+        )
+    finish(output, report)
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[IO[str]]:
+    """A file that only its owner can read, and that takes the path's place only when it is whole."""
+    if path == _STANDARD:
+        yield sys.stdout
+        return
+    if path.exists() and not path.is_file():  # A pipe or a device is written to, and never replaced.
+        with path.open("w") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    handle, draft = tempfile.mkstemp(prefix=f"{path.name}.", suffix=".partial", dir=path.parent)
+    try:
+        with open(handle, "w", newline="\n") as file:
+            yield file
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def export(
+    target: Target,
+    output: Output,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write, or - for stdout.")],
+    only: Annotated[list[Kind] | None, typer.Option(help="Only this kind of record. Repeatable.")] = None,
+    thread: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this thread. Repeatable.")
+    ] = None,
+    workers: Workers = 8,
+    yes: Yes = False,
+) -> None:
+    """Write threads, items and sessions as JSON Lines."""
+    from ..transfer.exporting import export_table
+
+    if file == _STANDARD:
+        output.results_to_stderr()
+    elif file.is_file():
+        output.confirm([f"To replace the file {file}."], yes)
+    kinds = [*(only or ()), Kind.THREADS] if thread else only or list(Kind)
+    store, history = target.store(), target.history()
+    with _created(file) as stream, output.progress("Exporting") as advance:
+        report = export_table(
+            stream, store, history, kinds=kinds, thread_ids=thread, workers=workers, progress=advance
+        )
+    finish(output, report)
+
+
+def import_(
+    target: Target,
+    output: Output,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from `export`, or - for stdin.")],
+    workers: Workers = 8,
+    dry_run: DryRun = False,
+) -> None:
+    """Add what the table lacks of an exported file."""
+    from ..transfer.importing import import_table
+
+    store, history = target.store(), target.history()
+    binary = sys.stdin.buffer if file == _STANDARD else file.open("rb")
+    with io.TextIOWrapper(binary, encoding="utf-8-sig") as stream, output.progress("Importing") as advance:
+        report = import_table(
+            stream, store, history, serde=target.serde, dry_run=dry_run, workers=workers, progress=advance
+        )
+    finish(output, report)
