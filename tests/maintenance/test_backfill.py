@@ -186,7 +186,7 @@ def test_a_copy_never_revives_or_overwrites_a_row(world):
     theirs = world.objects()
     before_first(world, "PutObject", lambda: damage.store(world).delete(("a",), "k"))
     assert found(run(world)) == {}
-    assert state(world) == ([], theirs)
+    assert world.objects() == theirs and not any("value_s3" in row for row in world.rows())
 
 
 def test_a_borrowed_object_that_is_gone_for_good_is_reported(world):

@@ -130,10 +130,10 @@ def test_the_rate_limit_spaces_the_pages(world):
 
 def test_a_wait_that_would_pass_the_deadline_pauses_and_saves(world):
     littered(world)
-    first = sweep(world, page_size=8, units_per_second=1, time_limit=timedelta(seconds=3))
-    assert first.status == "paused" and found(first) == {"orphans": 4}
+    first = sweep(world, units_per_second=1, time_limit=timedelta(seconds=1))
+    assert first.status == "paused" and first.counts["rows_scanned"] > 0
     second = sweep(world)
-    assert second.done and found(second) == {"orphans": 4} and second.new_counts["objects_checked"] == 0
+    assert second.done and found(second) == {"orphans": 4} and second.new_counts["rows_scanned"] == 0
 
 
 def test_a_run_finishes_one_page_however_low_its_rate(world):

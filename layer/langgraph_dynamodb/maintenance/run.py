@@ -13,7 +13,7 @@ from ..aws import scope
 from ..aws.items import Expression, Row
 from ..aws.pool import chunks
 from ..errors import DynamoDBLangGraphError, ErrorCode, require_int
-from ..storage import rows
+from ..storage import rows, shapes
 from ..storage.engine import Storage
 
 T = TypeVar("T")
@@ -144,7 +144,7 @@ class Run:
             yield [row for row in page.rows if self._ours(row)], page.cursor
 
     def _ours(self, row: Row) -> bool:
-        if row.get(rows.VERSION) == rows.FORMAT:
+        if row.get(rows.VERSION) == rows.FORMAT and shapes.misfit(row) is None:
             return True
         with self.isolated(name_of(row)):
             rows.ours(row)

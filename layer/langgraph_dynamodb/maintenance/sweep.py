@@ -86,7 +86,8 @@ class Sweep(Job):
     def phases(self) -> list[Phase]:
         # S3 cannot split a listing by hash, so the first segment takes all of it.
         lists = self.storage.objects.enabled and self.run.options.segment == 0
-        return [self._sweep_objects, self._sweep_rows] if lists else [self._sweep_rows]
+        # Rows first: dying between a row's deletion and its object's leaves an orphan for this same pass.
+        return [self._sweep_rows, self._sweep_objects] if lists else [self._sweep_rows]
 
     def _sweep_objects(self, after: str | None) -> Iterator[str | None]:
         objects = self.storage.objects
