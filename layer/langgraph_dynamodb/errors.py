@@ -62,6 +62,11 @@ def invalid(field: str, problem: str) -> DynamoDBLangGraphError:
     return _InvalidArgument(ErrorCode.VALIDATION, f"{field} {problem}", field=field)
 
 
+def corrupt(problem: str) -> DynamoDBLangGraphError:
+    message = f"stored data is damaged: {problem}; restore it from a backup, or delete it"
+    return DynamoDBLangGraphError(ErrorCode.CORRUPT_PAYLOAD, message)
+
+
 def require_int(field: str, value: object, minimum: int, maximum: int | None = None) -> int:
     """Return `value` if it is an integer within the bounds."""
     if type(value) is not int or value < minimum or (maximum is not None and value > maximum):

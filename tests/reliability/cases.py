@@ -1,6 +1,7 @@
 """Each public write and each job in a setting of its own, and all that can befall one of its requests."""
 
 import math
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tests.reliability.agents import SHAPES
@@ -33,14 +34,11 @@ class Case:
     warm: bool = False
     """The caller's own process ran `before`."""
 
+    @contextmanager
     def prepared(self):
-        model = Model(self.shape, self.ttl)
-        try:
+        with Model(self.shape, self.ttl) as model:
             play(model, self.before, 0 if self.warm else 1)
-        except BaseException:
-            model.simulation.close()
-            raise
-        return model
+            yield model
 
     def requests(self):
         """The operations that the call requests when nothing goes wrong."""

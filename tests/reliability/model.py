@@ -51,6 +51,7 @@ class Model:
         self._auditor = options(Process(self.simulation))
 
     def __enter__(self):
+        self.simulation.__enter__()
         return self
 
     def __exit__(self, *_):

@@ -166,6 +166,8 @@ class Call:
 
 
 class Simulation(contextlib.ExitStack):
+    """A table, a bucket and the true time. Inside a `with` block it can also `start` calls."""
+
     def __init__(self):
         super().__init__()
         self.now = START
@@ -176,6 +178,8 @@ class Simulation(contextlib.ExitStack):
         """Requests still in the network, as (call, request)."""
         self.requests = 0
         self._ids = itertools.count()
+
+    def __enter__(self):
         rng = random.Random(0)
         locks = SimpleNamespace(Lock=_Lock, Event=threading.Event)
         for target, stand_in in {
@@ -190,6 +194,7 @@ class Simulation(contextlib.ExitStack):
         }.items():
             self.enter_context(mock.patch(target, stand_in))
         self.callback(lambda: [self.kill(call.process) for call in list(self.calls)])
+        return self
 
     def _checkpoint_id(self, clock_seq):
         """As LangGraph's: the process's own time, and never backwards within a process."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..errors import corrupt
+
 Row = dict[str, Any]
 
 # DynamoDB's limit for one item, attribute names included.
@@ -62,8 +64,16 @@ def unmarshal(typed: dict[str, Any]) -> Any:
     return None if kind == "NULL" else value
 
 
+class _Stored(dict[str, Any]):
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> Any:
+        raise corrupt(f"a row lacks its attribute {name!r}")
+
+
 def unmarshal_row(item: Mapping[str, Any]) -> Row:
-    return {name: unmarshal(typed) for name, typed in item.items()}
+    """Asking the row for an attribute that it lacks raises `CORRUPT_PAYLOAD`."""
+    return _Stored({name: unmarshal(typed) for name, typed in item.items()})
 
 
 def size_of(value: Any) -> int:

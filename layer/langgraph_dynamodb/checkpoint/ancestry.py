@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.checkpoint.base import DeltaChannelHistory, PendingWrite
 
 from ..aws.items import Row
+from ..errors import corrupt
 from ..storage import keys
-from ..storage.codec import corrupt
 from . import layout, pending
 from .calls import Call
 from .layout import ORIGINS

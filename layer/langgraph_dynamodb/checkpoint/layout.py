@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..aws.items import Key, Row
 from ..errors import invalid
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 from ..storage.objects import POINTER
 
 KIND = "CHKPT"
@@ -54,6 +54,20 @@ OUTLINE = (
     *(GENERATION, WRITTEN, WRITE_ID, EXPIRES, rows.TTL, PARENT, KEYFRAME, BASE, REVISION, HIDDEN, RUN),
     *(ORIGINS, TRANSCRIPTS, FORK),
     *(payload + POINTER for payload in (FRAME, REPLACEMENT, METADATA, ENTRIES)),
+)
+
+shapes.declare(
+    KIND,
+    *(FRAME, REPLACEMENT, METADATA, ENTRIES),
+    attributes={
+        "SK": shapes.matching(r"#[TY]|[^#]*#(C#[^#]+|W#[0-9A-V]+#[^#]*|X#[^#]*#[0-9]{12})"),
+        **dict.fromkeys((GENERATION, PARENT, KEYFRAME, BASE, REVISION, RUN), shapes.text),
+        **dict.fromkeys((WRITTEN, EXPIRES, BORN, HORIZON, RECHECK, HIDDEN, FEEDERS, HEAD), shapes.number),
+        **dict.fromkeys(("ns", "task"), shapes.encoded_text),
+        ORIGINS: shapes.map_of(shapes.text),
+        TRANSCRIPTS: shapes.map_of(shapes.record(shapes.text, shapes.number, bool, least=2)),
+        FORK: shapes.record(shapes.text, shapes.number),
+    },
 )
 
 MAX_CHAIN_FRAMES = 64

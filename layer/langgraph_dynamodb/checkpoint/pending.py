@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, writes_sort_key
 from ..aws.items import Put, Row, unchanged
 from ..aws.retry import WindowClosed
 from ..errors import invalid
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 from ..storage.codec import Codec
 from ..storage.engine import RowChanged, Storage
 from . import entries, layout
@@ -16,6 +16,7 @@ from .calls import Call, Memory
 from .threads import Thread, Threads
 
 _TASK = "task"
+_RECORD = (shapes.number, shapes.encoded_text, shapes.encoded_text, shapes.binary)
 
 
 class Write(NamedTuple):
@@ -29,7 +30,7 @@ class Write(NamedTuple):
 def read(storage: Storage, codec: Codec, found: list[Row]) -> list[Write]:
     """The writes in one checkpoint's rows, in the order in which the live run applied them."""
     writes = []
-    for row, records in zip(found, entries.load(storage, codec, found), strict=True):
+    for row, records in zip(found, entries.load(storage, codec, found, *_RECORD), strict=True):
         task_id = keys.recall(row["SK"].rpartition("#")[2], row, _TASK)
         writes += [
             Write(keys.from_bytes(path), task_id, position, keys.from_bytes(channel), plain)
@@ -137,5 +138,5 @@ class PendingPut:
         """A regular write keeps its first value, and a special channel its last."""
         if standing is None or self._threads.may_overwrite(thread, standing):
             return given
-        (stored,) = entries.load(self._storage, self._codec, [standing])
+        (stored,) = entries.load(self._storage, self._codec, [standing], *_RECORD)
         return given | {record[0]: record for record in stored if record[0] >= 0 or record[0] not in given}

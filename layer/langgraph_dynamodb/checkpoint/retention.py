@@ -13,9 +13,9 @@ from .dependencies import Outline
 from .layout import GENERATION, REVISION, WRITE_ID, WRITTEN, Place
 
 
-def read_rows(storage: Storage, pk: str, prefix: str = "") -> list[Row]:
+def read_rows(storage: Storage, pk: str, prefix: str = "", *, erasing: bool = False) -> list[Row]:
     """A thread's checkpoints, writes and transcripts of every generation, without their payloads."""
-    found = storage.rows(starting(pk, prefix), attributes=layout.OUTLINE)
+    found = storage.rows(starting(pk, prefix), attributes=layout.OUTLINE, erasing=erasing)
     return [row for row in found if row["SK"] not in (layout.THREAD_SK, layout.LOCK_SK)]
 
 
@@ -109,23 +109,23 @@ def hide_runs(storage: Storage, pk: str, runs: set[str]) -> None:
 
 def erase_thread(storage: Storage, pk: str) -> None:
     """Start a new, empty generation, which deletes the thread at a stroke; then delete the old rows."""
-    thread = rows.require_ours(storage.table.get(layout.thread_key(pk)))
+    thread = rows.require_ours(storage.table.get(layout.thread_key(pk)), rows.erasable)
     # Conditional, so that a late duplicate cannot delete the next conversation. If it is refused, the
     # generation that we saw has been replaced already, by our own earlier attempt or by someone else.
     _bury(storage, pk, rows.OURS_OR_ABSENT & equal(GENERATION, layout.generation_of(thread)))
-    _delete(storage, _survey(storage, pk)[2])
+    _delete(storage, _survey(storage, pk, erasing=True)[2])
 
 
 def _bury(storage: Storage, pk: str, condition: Expression) -> bool:
     tombstone = {GENERATION: rows.new_id(), layout.BORN: rows.micros(storage.now())}
     outcome = locks.writer(storage, pk)(Put(layout.thread_key(pk), tombstone, condition))
-    rows.require_ours(outcome.old)
+    rows.require_ours(outcome.old, rows.erasable)
     return bool(outcome)
 
 
-def _survey(storage: Storage, pk: str) -> tuple[Row | None, list[Row], list[Row]]:
+def _survey(storage: Storage, pk: str, erasing: bool = False) -> tuple[Row | None, list[Row], list[Row]]:
     """The thread's row, the rows of its generation, and the remains of earlier ones."""
-    found = read_rows(storage, pk)
+    found = read_rows(storage, pk, erasing=erasing)
     # Read after the rows: a generation is announced before it is used, so any other is over for good.
     return _by_generation(storage.get(layout.thread_key(pk)), found)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ..aws.items import Row
 from ..aws.table import between
-from ..errors import DynamoDBLangGraphError, ErrorCode
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt
 from ..storage import rows
-from ..storage.codec import Codec, corrupt
+from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.objects import has_payload
 from . import layout

@@ -11,9 +11,9 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _Tra
 
 from ..aws.items import Key, Row
 from ..aws.table import MAX_TRANSACTION_ACTIONS, starting
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
-from ..storage import keys
-from ..storage.codec import Codec, corrupt
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid
+from ..storage import keys, shapes
+from ..storage.codec import Codec
 from ..storage.engine import Storage
 from . import entries, layout, retention
 from .layout import FORK, HEAD, Place
@@ -64,7 +64,9 @@ def read(timeline: Timeline, ref: _TranscriptRef, fetched: list[Row]) -> _Transc
         head = min(head, fork_seq)
         group = _rows(timeline, parent) if head else []
     codec = timeline.codec
-    payloads = entries.load(timeline.storage, codec, [row for row, _ in parts])
+    payloads = entries.load(
+        timeline.storage, codec, [row for row, _ in parts], shapes.encoded_text, shapes.binary
+    )
     found = [
         _TranscriptEntry(seq, keys.from_bytes(message_id), codec.load(plain))
         for (row, last), records in zip(parts, payloads, strict=True)

@@ -13,9 +13,9 @@ from langchain_core.messages import BaseMessage
 from ..aws.connection import Connection
 from ..aws.items import Row, key_of
 from ..aws.retry import RetryPolicy
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_int
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid, require_int
 from ..storage import keys, rows
-from ..storage.codec import Serializer, corrupt, require_serializer
+from ..storage.codec import Serializer, require_serializer
 from ..storage.engine import Closing, Storage
 from ..storage.json_serde import JSON_SERDE
 from ..storage.options import IndexOptions, PayloadOptions

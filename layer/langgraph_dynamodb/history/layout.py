@@ -6,7 +6,7 @@ batch is keyed by its last message's time and names the batch before it, so a re
 
 from ..aws.items import Expression, Key, Row, absent, equal
 from ..aws.table import between
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 
 KIND = "HIST"
 SESSION_SORT_KEY = "SESSION"
@@ -29,6 +29,17 @@ MESSAGES = "msgs"
 
 # What `NEWEST` and `PREVIOUS` hold when there is no such batch.
 NO_BATCH = 0
+
+shapes.declare(
+    KIND,
+    *(MESSAGES, TITLE),
+    attributes={
+        # A time is before the year 10000.
+        "SK": shapes.matching(r"SESSION|MSG#[^#]+#0([0-2][0-9a-f]|3[0-7])[0-9a-f]{13}"),
+        GENERATION: shapes.text,
+        **dict.fromkeys((COUNT, NEWEST, CREATED, UPDATED, EXPIRES, CLEARED, PREVIOUS), shapes.number),
+    },
+)
 
 
 def partition(session_id: str) -> str:

@@ -69,13 +69,17 @@ def tidy(storage: Storage, plan: Plan) -> None:
 
 def erase_remains(storage: Storage, pk: str) -> None:
     """Delete, with no grace, the batches and objects of every generation but the current one."""
-    batches, session = _survey(storage, pk)
+    batches, session = _survey(storage, pk, erasing=True)
     _delete(storage, _outside(session, batches))
 
 
-def _survey(storage: Storage, pk: str) -> tuple[list[Row], Row | None]:
+def _survey(storage: Storage, pk: str, erasing: bool = False) -> tuple[list[Row], Row | None]:
     """A partition's batches without their payloads, and then, in that order, its session's row."""
-    batches = list(storage.rows(starting(pk, layout.BATCH_PREFIX), attributes=[layout.MESSAGES + POINTER]))
+    batches = list(
+        storage.rows(
+            starting(pk, layout.BATCH_PREFIX), attributes=[layout.MESSAGES + POINTER], erasing=erasing
+        )
+    )
     return batches, storage.get(layout.session_key(pk))
 
 

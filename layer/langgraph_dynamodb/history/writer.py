@@ -151,7 +151,7 @@ class Writer:
     def clear(self, pk: str) -> None:
         """End the session in one write, then delete its batches. Dying in between leaves only garbage."""
         storage, key = self._storage, layout.session_key(pk)
-        row, now = storage.get(key), storage.now()
+        row, now = storage.get(key, erasing=True), storage.now()
         # On condition of the generation, so appends cannot starve it and a late copy spares the next session.
         # If it is refused, the session was empty at some moment of this call, which is all that was asked.
         generation = (row or {}).get(layout.GENERATION)

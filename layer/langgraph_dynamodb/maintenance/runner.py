@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from ..aws import scope
 from ..aws.items import Action, Delete, Key, Put
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_type
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 from ..storage.engine import Storage
 from ..storage.leases import Lease
 from .run import JobOptions, JobReport, Run, Status
@@ -29,6 +29,19 @@ _KEEP_SECONDS = 35 * 24 * 3600
 _WIND_DOWN_SECONDS = 60
 # What the last save, and then releasing the lease, may each take past the limit.
 _CLEANUP_SECONDS = 2
+
+
+def _is_json(text: Any) -> bool:
+    try:
+        json.loads(text)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+shapes.declare(
+    "JOB", attributes={"phase": shapes.number, "cursor": _is_json, "counts": shapes.map_of(shapes.number)}
+)
 
 
 class Job:

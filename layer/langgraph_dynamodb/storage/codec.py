@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import zstandard as zstd
 
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid
 from .options import PayloadOptions
 
 _ZSTD, _RAW, _ENCRYPTED = b"z", b"n", b"e"
@@ -40,11 +40,6 @@ class Bulky(Sealed):
     """A payload that goes to S3 although it is under the threshold."""
 
     __slots__ = ()
-
-
-def corrupt(problem: str) -> DynamoDBLangGraphError:
-    message = f"stored data is damaged: {problem}; restore it from a backup, or delete it"
-    return DynamoDBLangGraphError(ErrorCode.CORRUPT_PAYLOAD, message)
 
 
 def require_serializer(serde: Any) -> None:

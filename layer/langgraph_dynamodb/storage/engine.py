@@ -10,9 +10,9 @@ from ..aws.connection import Connection
 from ..aws.items import MAX_ITEM_BYTES, Action, Delete, Expression, Key, Put, Row, Update, key_of, size_of
 from ..aws.retry import Attempts, Requester, RetryPolicy
 from ..aws.table import Outcome, Table
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_type
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid, require_type
 from . import rows
-from .codec import Bulky, Codec, Sealed, Serializer, corrupt
+from .codec import Bulky, Codec, Sealed, Serializer
 from .objects import POINTER, Objects, pointers
 from .options import IndexOptions, PayloadOptions, bucket_name, table_name
 
@@ -70,17 +70,17 @@ class Storage:
     def codec(self, serde: Serializer) -> Codec:
         return Codec(serde, self.payloads)
 
-    def get(self, key: Key) -> Row | None:
-        """Our row at a key. Another application's counts as none."""
+    def get(self, key: Key, *, erasing: bool = False) -> Row | None:
+        """Our row at a key. Another application's counts as none. A damaged one raises, unless `erasing`."""
         row = self.table.get(key)
-        return row if rows.ours(row) else None
+        return row if (rows.erasable if erasing else rows.ours)(row) else None
 
-    def rows(self, keys: Expression | None = None, **options: Any) -> Iterator[Row]:
+    def rows(self, keys: Expression | None = None, *, erasing: bool = False, **options: Any) -> Iterator[Row]:
         """Our rows from a Query or a Scan, page by page as they are needed. Takes `Table.page`'s options."""
         if options.get("attributes"):
             options["attributes"] = ("PK", "SK", rows.VERSION, *options["attributes"])
         for page in self.table.pages(keys, **options):
-            yield from filter(rows.ours, page.rows)
+            yield from filter(rows.erasable if erasing else rows.ours, page.rows)
 
     def load(self, row: Row, attribute: str) -> bytes:
         """A payload's sealed bytes, from the row or from S3. Call it under `rereading`."""

@@ -13,9 +13,9 @@ from typing import Generic, TypeVar
 from ..aws.failures import aws_response
 from ..aws.items import Expression, Key, Row, Update, absent, equal
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_int
-from . import keys, rows
+from . import keys, rows, shapes
 from .engine import Storage
-from .options import DEFAULT_SHARDS
+from .options import DEFAULT_SHARDS, MAX_SHARDS
 
 T = TypeVar("T")
 
@@ -24,6 +24,7 @@ ATTRIBUTES = (SHARD, POSITION, OWNER, "owner")
 MAX_PAGE = 1000
 # Holds the largest shard count that any writer has used, if that is more than the default.
 SHARD_REGISTRY = Key("JOB#index", "shards")
+shapes.declare("JOB", attributes={"shards": lambda count: shapes.number(count) and count <= MAX_SHARDS})
 
 _CURSOR = re.compile(r"[0-9a-f]{22}")
 

@@ -3,10 +3,12 @@
 import base64
 import math
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from ..aws.items import Expression, Row, absent, equal
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid
+from . import shapes
 
 # The attribute that marks a row as ours. Its value is the format's version.
 VERSION = "lgd"
@@ -26,7 +28,16 @@ OURS_OR_ABSENT: Expression = absent() | OURS
 
 
 def ours(row: Row | None) -> bool:
-    """Whether a row is this package's. Raises for a newer format, which must never be skipped."""
+    """Whether a row is this package's. Raises if it is damaged or newer, since neither may be skipped."""
+    if row is None or not erasable(row):
+        return False
+    if (name := shapes.misfit(row)) is not None:
+        raise corrupt(f"a row's attribute {name!r} is malformed")
+    return True
+
+
+def erasable(row: Row | None) -> bool:
+    """`ours` for a deletion, which is the remedy for a damaged row. It still raises for a newer format."""
     if row is None or VERSION not in row:
         return False
     if row[VERSION] != FORMAT:
@@ -37,9 +48,9 @@ def ours(row: Row | None) -> bool:
     return True
 
 
-def require_ours(row: Row | None) -> Row | None:
+def require_ours(row: Row | None, test: Callable[[Row], bool] = ours) -> Row | None:
     """Check the row that stands where we want to write: another application's is never touched."""
-    if row is not None and not ours(row):
+    if row is not None and not test(row):
         message = "another application's row has the key that this write needs; use another id"
         raise DynamoDBLangGraphError(ErrorCode.CONFLICT, message)
     return row

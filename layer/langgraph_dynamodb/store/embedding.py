@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
-from ..aws.items import Row, Update, equal, key_of
+from ..aws.items import Row, Update, key_of, unchanged
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_int
 from ..storage.codec import Serializer
 from ..storage.engine import RowChanged, Storage
@@ -127,7 +127,11 @@ def embed_rows(
         except RowChanged:
             report.changed += 1
         except DynamoDBLangGraphError as error:
-            if error.code not in _UNREADABLE and error.context.field not in ("serde", "index"):
+            if (
+                error.code not in _UNREADABLE
+                and error.context.field != "prefix"
+                and error.context.field not in ("serde", "index")
+            ):
                 raise
             report.unreadable += 1
         else:
@@ -140,7 +144,7 @@ def embed_rows(
     def write(change: tuple[Row, Row]) -> tuple[Row, Row] | None:
         row, attributes = change
         require_fit(storage, attributes)
-        as_read = equal(layout.WRITE_ID, row[layout.WRITE_ID]) & equal(layout.MODEL, row.get(layout.MODEL))
+        as_read = unchanged(row, layout.WRITE_ID, layout.MODEL)
         if storage.write(Update(key_of(row), attributes, as_read), replaces=[row]):
             return row, layout.written(key_of(row), row | attributes)
         return None

@@ -6,7 +6,7 @@ from typing import Any
 from ..aws.items import Expression, Key, Row, without_blanks
 from ..aws.table import RowPage, starting
 from ..errors import invalid
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 from ..storage.engine import Storage
 
 Namespace = tuple[str, ...]
@@ -21,6 +21,17 @@ WRITE_ID = "w"
 EXPIRES, LIFETIME = "expires", "lifetime"
 INDEX = "index"
 VECTORS, DIGESTS, DIMS, MODEL = "vec", "vids", "dims", "model"
+
+shapes.declare(
+    KIND,
+    *(VALUE, VECTORS, DIGESTS),
+    attributes={
+        **dict.fromkeys((CREATED, UPDATED, EXPIRES, LIFETIME, DIMS), shapes.number),
+        NAMES: shapes.encoded_text,
+        INDEX: shapes.list_of(shapes.text),
+        MODEL: shapes.text,
+    },
+)
 
 _END = keys.SEPARATOR
 # Labels that do not fit in the sort key are folded into this mark and one digest.

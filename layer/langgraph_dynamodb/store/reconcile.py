@@ -81,7 +81,7 @@ def restore_rows(
     waiting: defaultdict[int, list[VectorEntry]] = defaultdict(list)
     for row in items:
         if lacking := missing.intersection(mirror.ids(row)):
-            dims = row[layout.DIMS]
+            dims = row.get(layout.DIMS, 0)
             try:
                 waiting[dims] += (entry for entry in mirror.entries(row) if entry.id in lacking)
             except DynamoDBLangGraphError as error:
@@ -102,7 +102,7 @@ def _upsert(mirror: Mirror, entries: list[VectorEntry]) -> int:
 
 
 def _tolerate(error: DynamoDBLangGraphError, code: ErrorCode, count: int) -> int:
-    if error.code is not code:
+    if error.code is not code and error.context.field != "prefix":
         raise error
     return count
 

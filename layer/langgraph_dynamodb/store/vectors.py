@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 from ..aws.items import Row
-from ..errors import invalid
+from ..errors import corrupt, invalid
 from ..storage import keys
-from ..storage.codec import Sealed, corrupt
+from ..storage.codec import Sealed
 from ..storage.objects import POINTER
 from .layout import DIGESTS, DIMS, MODEL, VECTORS
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ..aws.items import Delete, Expression, Key, Put, Row, Update, absent, equal, key_of, present, size_of
 from ..aws.pool import chunks
 from ..errors import DynamoDBLangGraphError, ErrorCode
-from ..storage import rows
+from ..storage import rows, shapes
 from ..storage.engine import Storage
 from ..storage.objects import POINTER
 from . import layout
@@ -99,10 +99,13 @@ def delete(storage: Storage, key: Key) -> Row | None:
     """Delete an item. Returns its row."""
     outcome = storage.write(Delete(key, older_than(rows.micros(storage.now() - _SETTLED))))
     rounds = storage.requester.rounds("delete", patience=_PATIENCE)
-    while (old := outcome.old) and rows.ours(old) and old.get(EXPIRES) != _DELETED:
+    while (old := outcome.old) and rows.erasable(old) and old.get(EXPIRES) != _DELETED:
         if outcome:
             return old
         next(rounds)
+        if not shapes.number(old.get(UPDATED)):  # Damaged, so no put can be compared with it.
+            outcome = storage.write(Delete(key, rows.OURS & equal(UPDATED, old.get(UPDATED))))
+            continue
         now = storage.now()
         updated = max(rows.micros(now), old[UPDATED] + 1)
         tombstone = {UPDATED: updated, WRITE_ID: rows.new_id(), EXPIRES: _DELETED}

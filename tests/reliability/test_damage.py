@@ -1,0 +1,209 @@
+"""Each kind of damage gives its own error at a small cost, harms nobody else, and can be deleted."""
+
+import tracemalloc
+
+import pytest
+import zstandard
+
+from langgraph_dynamodb import ErrorCode, sweep_orphans, track_usage
+from tests.reliability.sample import Sample
+from tests.support.world import code_of
+
+PLAIN, DELTA, TRANSCRIPT, SESSION, ITEMS = (
+    "CHKPT#plain",
+    "CHKPT#delta",
+    "CHKPT#transcript",
+    "HIST#chat",
+    "STORE#chat",
+)
+MOST_REQUESTS, MOST_BYTES = 30, 2 << 20
+
+
+def flipped(data):
+    return data[:-6] + bytes([data[-6] ^ 4]) + data[-5:]
+
+
+def bomb(declared):
+    """A gigabyte of zeros in 32 KB, in a frame that declares whatever it likes."""
+    header = zstandard.FRAME_HEADER + b"\xc4\x58" + declared.to_bytes(8, "little")
+    block = 128 * 1024 << 3 | 2
+    frame = (
+        header + (block.to_bytes(3, "little") + b"\0") * 8191 + (block | 1).to_bytes(3, "little") + bytes(5)
+    )
+    return b"z" + (len(frame) << 2).to_bytes(4) + frame
+
+
+def edit(section, position, **changes):
+    """Each change is a value, or a function of the sample and the row."""
+
+    def damage(sample, pk):
+        row = sample.rows(pk, section)[position]
+        sample.aws.put_row(
+            row | {n: new(sample, row) if callable(new) else new for n, new in changes.items()}
+        )
+
+    return damage
+
+
+def flip(section, position, attribute):
+    return edit(section, position, **{attribute: lambda _, row: flipped(row[attribute])})
+
+
+def remove(section, position):
+    return lambda sample, pk: sample.aws.delete_row(sample.rows(pk, section)[position])
+
+
+def objects(change):
+    def damage(sample, pk):
+        for path, (body, _) in list(sample.aws.objects.items()):
+            if f"/{pk}#" in path:
+                sample.aws.set_object(path, change(body))
+
+    return damage
+
+
+def theirs(sample, row):
+    return next(path for path in sample.aws.objects if f"/{row['PK'].partition('#')[0]}#bystander#" in path)
+
+
+def own_id(_, row):
+    return row["SK"].rpartition("#")[2]
+
+
+def newest_id(sample, row):
+    return own_id(sample, sample.rows(row["PK"], "#C")[-1])
+
+
+def own_fork(_, row):
+    return [row["SK"].split("#")[2], 1]
+
+
+CORRUPT, GONE, BOMB = ErrorCode.CORRUPT_PAYLOAD, ErrorCode.EXPIRED_ANCESTOR, ErrorCode.DECOMPRESSION_LIMIT
+DAMAGE = {
+    "flipped bit in a delta": (PLAIN, flip("#C", -1, "f"), CORRUPT),
+    "flipped bit in a keyframe": (DELTA, flip("#C", 0, "f"), CORRUPT),
+    "flipped bit in metadata": (PLAIN, flip("#C", -1, "m"), CORRUPT),
+    "flipped bit in a write": (DELTA, flip("#W", 0, "v"), CORRUPT),
+    "flipped bit in a transcript": (TRANSCRIPT, flip("#X", 1, "v"), CORRUPT),
+    "flipped bit in a message": (SESSION, flip("MSG", 0, "msgs"), CORRUPT),
+    "flipped bit in an item": (ITEMS, flip("#small", 0, "value"), CORRUPT),
+    "flipped bit in a vector": (ITEMS, flip("#small", 0, "vec"), CORRUPT),
+    "missing keyframe": (PLAIN, remove("#C", 0), GONE),
+    "missing delta": (PLAIN, remove("#C", 3), GONE),
+    "missing write row": (DELTA, remove("#W", 1), GONE),
+    "missing transcript row": (TRANSCRIPT, remove("#X", 1), GONE),
+    "missing first batch": (SESSION, remove("MSG", 0), GONE),
+    "missing last batch": (SESSION, remove("MSG", -1), GONE),
+    "missing payload": (PLAIN, edit("#C", -1, f=None), CORRUPT),
+    "missing attribute": (PLAIN, edit("#C", -1, w=None), CORRUPT),
+    "generation of another type": (PLAIN, edit("#C", -1, g=7), CORRUPT),
+    "bomb in a checkpoint": (PLAIN, edit("#C", -1, f=bomb(1 << 30)), BOMB),
+    "bomb in a message": (SESSION, edit("MSG", 0, msgs=bomb(1 << 30)), BOMB),
+    "bomb in an item": (ITEMS, edit("#small", 0, value=bomb(1 << 30)), BOMB),
+    "bomb that understates its size": (PLAIN, edit("#C", -1, f=bomb(1000)), CORRUPT),
+    "bomb of unknown size": (PLAIN, edit("#C", -1, f=bomb(2**64 - 1)), BOMB),
+    "checkpoint that points to another tenant": (PLAIN, edit("#C", 0, f_s3=theirs), ErrorCode.REJECTED),
+    "batch that points to another tenant": (SESSION, edit("MSG", 1, msgs_s3=theirs), ErrorCode.REJECTED),
+    "item that points to another tenant": (ITEMS, edit("#large", 0, value_s3=theirs), ErrorCode.REJECTED),
+    "vector that points to another tenant": (
+        ITEMS,
+        edit("#small", 0, vec=None, vec_s3=theirs),
+        ErrorCode.REJECTED,
+    ),
+    "delta of itself": (PLAIN, edit("#C", -1, p=own_id), CORRUPT),
+    "cycle of deltas": (PLAIN, edit("#C", 2, p=newest_id), CORRUPT),
+    "cycle of ancestors": (DELTA, edit("#C", 0, p=newest_id, a=lambda s, r: {"twin": own_id(s, r)}), CORRUPT),
+    "cycle of transcripts": (TRANSCRIPT, edit("#X", 0, fork=own_fork), CORRUPT),
+    **{f"missing object of {pk}": (pk, objects(lambda _: None), CORRUPT) for pk in (PLAIN, SESSION, ITEMS)},
+    **{
+        f"flipped bit in an object of {pk}": (pk, objects(flipped), CORRUPT) for pk in (PLAIN, SESSION, ITEMS)
+    },
+}
+NEWER = [(PLAIN, "#C", -1), (PLAIN, "#C", 0), (PLAIN, "#T", 0), (DELTA, "#W", 0), (TRANSCRIPT, "#X", 0)]
+NEWER += [(SESSION, "MSG", 1), (SESSION, "SESSION", 0), (ITEMS, "#large", 0)]
+
+
+def read(sample, pk):
+    kind, _, name = pk.partition("#")
+    if kind == "CHKPT":
+        return sample.state(name)
+    return (
+        sample.history.get_messages(name) if kind == "HIST" else sample.store.search((name,), query="small")
+    )
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damage_is_reported_cheaply_and_harms_nobody_else(name, tally):
+    sample, (pk, damage, expected) = Sample.full(), DAMAGE[name]
+    assert read(Sample.full(), pk)
+    damage(sample, pk)
+    tracemalloc.start()
+    try:
+        with track_usage() as usage:
+            assert code_of(read, sample, pk) is expected
+        assert usage.requests <= MOST_REQUESTS and tracemalloc.get_traced_memory()[1] <= MOST_BYTES
+    finally:
+        tracemalloc.stop()
+    sample.jobs()
+    sample.check_bystanders()
+    sample.erase(pk)
+    sample.jobs()
+    sample.check_bystanders()
+    tally["kinds of damage"] += 1
+
+
+@pytest.mark.parametrize(("pk", "section", "position"), NEWER)
+def test_newer_format_is_refused_and_never_collected(pk, section, position, tally):
+    sample = Sample.full()
+    edit(section, position, lgd=2)(sample, pk)
+    assert code_of(read, sample, pk) is ErrorCode.UNSUPPORTED_FORMAT
+    before = sample.rows(pk, section)[position], sample.aws.objects.keys() | set()
+    sample.simulation.now += 2 * 86400
+    assert sample.jobs()[0].counts["failures"]
+    assert before == (sample.rows(pk, section)[position], sample.aws.objects.keys())
+    sample.check_bystanders()
+    tally["kinds of damage"] += 1
+
+
+@pytest.mark.parametrize("pk", [PLAIN, DELTA, TRANSCRIPT, SESSION, ITEMS])
+def test_other_applications_rows_are_skipped_and_left_alone(pk):
+    sample = Sample.full()
+    expected = read(Sample.full(), pk)
+    sort_keys = ["#", "#C#z", "#W#", "#W#0#x", "#X#", "MSG#", "MSG#x#y", "PROFILE", "z#C#z"]
+    foreign = [{"PK": pk, "SK": key, "ttl": "never", "at": [], "f_s3": 7} for key in sort_keys]
+    for row in foreign:
+        sample.aws.put_row(row)
+    assert repr(read(sample, pk)) == repr(expected)
+    assert sample.use(pk) <= {ErrorCode.CONFLICT}
+    sample.jobs()
+    sample.erase(pk)
+    assert [row for row in sample.rows(pk) if "lgd" not in row] == foreign
+
+
+@pytest.mark.parametrize("damage", [{"cursor": "{"}, {"phase": "one"}, {"counts": {"orphans": "many"}}])
+def test_job_whose_saved_position_is_damaged_says_so(damage):
+    sample = Sample.full()
+    position = {
+        "PK": "JOB#orphan_sweep",
+        "SK": "pass#0/1",
+        "lgd": 1,
+        "phase": 0,
+        "cursor": "null",
+        "counts": {},
+    }
+    sample.aws.put_row(position | {"settings": ""} | damage)
+    assert code_of(sweep_orphans, **sample.options) is CORRUPT
+
+
+def test_damaged_shard_count_does_not_start_a_billion_queries():
+    sample = Sample.full()
+    sample.aws.put_row({"PK": "JOB#index", "SK": "shards", "lgd": 1, "shards": 10**9})
+    assert code_of(sample.saver.list_threads) is CORRUPT
+
+
+@pytest.mark.parametrize("attribute", ["w", "dims", "model"])
+def test_jobs_get_past_an_item_that_lacks_an_attribute(attribute):
+    sample = Sample.full()
+    edit("#small", 0, **{attribute: None})(sample, ITEMS)
+    sample.jobs()
+    assert {row["model"] for row in sample.rows(ITEMS)} == {"next"}
