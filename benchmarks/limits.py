@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from botocore.config import Config
 from langchain_core.messages import HumanMessage
 from langgraph.store.base import PutOp
 
@@ -23,7 +24,8 @@ from .prose import Prose
 from .report import Row, Table
 from .timing import Work, in_new_interpreter
 
-WHERE = {"table": "limits", "bucket": "limits"}
+# The emulator takes seconds over each page of a large partition.
+WHERE = {"table": "limits", "bucket": "limits", "connection": Connection(config=Config(read_timeout=120))}
 THREAD = graphs.config(checkpoint_ns="")
 
 
