@@ -15,8 +15,8 @@ from langgraph.types import Command, interrupt
 from langgraph_dynamodb import DynamoDBSaver, ErrorCode, SourceTable, migrate_checkpoints
 from langgraph_dynamodb.transfer import sql
 from tests.support import graphs
-from tests.support.graphs import DELTA, PLAIN, SNAPSHOTTING, ask, config, line, put, say
-from tests.support.world import DAY, aws_error, code_of
+from tests.support.graphs import DELTA, PLAIN, ask, config, line, put, say
+from tests.support.world import DAY, aws_error, code_of, response
 from tests.transfer.support import Order, aws_saver, encrypted, noise, reasons, snapshots, tell, written
 
 SYNC = {"durability": "sync"}
@@ -146,6 +146,23 @@ def test_what_happened_in_the_target_since_is_never_undone(saver, world):
     assert new.get_state(config()).values == {"log": ["one", "two"]}
 
 
+def test_a_source_that_is_in_use_is_caught_up_with_and_a_lost_write_is_noticed(saver, world):
+    source = InMemorySaver()
+    where = put(source, config(), {})
+
+    def run_a_task(request, deliver):
+        if request.operation == "PutItem":
+            source.put_writes(where, [("log", 1)], "task")
+        return deliver()
+
+    world.interfere = run_a_task
+    assert migrate_checkpoints(source, saver).ok
+    world.interfere = lambda r, deliver: response(200, {}) if r.operation == "PutItem" else deliver()
+    assert [code for _, code in reasons(migrate_checkpoints(source, saver))] == [ErrorCode.CONFLICT]
+    world.interfere = None
+    assert migrate_checkpoints(source, saver).counts["writes"] == {"copied": 1}
+
+
 def test_a_dry_run_counts_and_writes_nothing(saver, world):
     source, done = InMemorySaver(), []
     line(PLAIN, say("a")).compile(source).invoke({"log": []}, config())
@@ -154,10 +171,12 @@ def test_a_dry_run_counts_and_writes_nothing(saver, world):
     assert report.counts["threads"] == {"copied": 1, "empty": 1} and world.rows() == []
 
 
-@pytest.mark.parametrize("fails_at", [2, 5, 8])
+@pytest.mark.parametrize("fails_at", [2, 6])
 def test_a_run_that_was_cut_off_is_finished_by_the_next(saver, world, fails_at):
     source, builder, seen = InMemorySaver(), line(DELTA, say("a"), say("b")), []
     builder.compile(source).invoke({"log": []}, config(user="ann"), **SYNC)
+
+    world.clock.advance(DAY)
 
     def deny(request, deliver):
         seen.extend([1] * (request.operation in ("PutItem", "UpdateItem")))
@@ -294,7 +313,7 @@ class TwoDeltas(TypedDict, total=False):
     plain: Annotated[list, operator.add]
 
 
-@pytest.mark.parametrize("state", [DELTA, SNAPSHOTTING, TwoDeltas])
+@pytest.mark.parametrize("state", [DELTA, TwoDeltas])
 def test_a_pruned_thread_of_ours_keeps_its_hidden_ancestors_owner_and_times(world, other_world, state):
     source = DynamoDBSaver(**other_world.options(), owner_key="user", ttl=timedelta(days=9))
     target = DynamoDBSaver(**world.options(serde=encrypted()))

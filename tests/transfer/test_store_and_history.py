@@ -1,3 +1,4 @@
+import threading
 from datetime import timedelta
 from decimal import Decimal
 
@@ -20,6 +21,7 @@ from langgraph_dynamodb import (
 )
 from langgraph_dynamodb.store.records import export_items
 from langgraph_dynamodb.transfer import items, sql
+from langgraph_dynamodb.transfer.report import Transfer
 from tests.support.world import DAY, code_of
 from tests.transfer.support import WorldSession, reasons, table_in, written
 
@@ -173,3 +175,27 @@ def test_bad_arguments_are_refused(store, world):
     assert code_of(migrate_chat_history, "table", store) is ErrorCode.VALIDATION
     assert code_of(migrate_chat_history, SourceTable("table"), store) is ErrorCode.VALIDATION
     assert code_of(migrate_store, SourceTable("no-such-table"), store) is ErrorCode.NOT_FOUND
+
+
+def test_an_item_whose_life_was_extended_in_the_source_is_extended_here(world, other_world, store):
+    source = DynamoDBStore(**other_world.options())
+    source.put(("a",), "k", {"n": 1}, ttl=60)
+    migrate_store(source, store)
+    for minutes in (50, 50):
+        for side in (world, other_world):
+            side.clock.advance(minutes * 60)
+        source.get(("a",), "k", refresh_ttl=True)
+    assert migrate_store(source, store).counts == {"items": {"copied": 1}}
+    assert store.get(("a",), "k").value == {"n": 1}
+
+
+def test_records_are_copied_in_parallel_and_read_no_further_ahead_than_the_workers(world):
+    transfer, together, finished = Transfer(world.storage(), workers=4), threading.Barrier(4), []
+
+    def records():
+        for number in range(1, 41):
+            assert number - len(finished) <= 4
+            yield number
+
+    transfer.each(lambda number: finished.append((number, together.wait(60))), records())
+    assert len(finished) == 40

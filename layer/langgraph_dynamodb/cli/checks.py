@@ -80,7 +80,7 @@ def _ttl(storage: Storage, table: dict[str, Any]) -> Iterator[Finding]:
     if problem := mismatch(table, ttl, storage.indexes):
         yield _problem("ttl", problem)
     elif ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING"):
-        yield Finding("ttl", "ok", f"enabled on {rows.TTL}")
+        yield Finding("ttl", "ok", f"enabled on the attribute {rows.TTL}")
     else:
         yield Finding("ttl", "problem", "off, so DynamoDB deletes nothing that has expired", _INIT)
 

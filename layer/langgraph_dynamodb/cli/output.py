@@ -182,7 +182,7 @@ class Output:
         columns = (
             TextColumn(doing),
             BarColumn(),
-            TextColumn(f"{{task.completed:,}} {unit}"),
+            TextColumn(unit and f"{{task.completed:,}} {unit}"),
             TimeElapsedColumn(),
         )
         quiet = not self.err.is_terminal

@@ -57,7 +57,7 @@ def delete(
 
     storage, plan, sessions = target.storage, [], list(dict.fromkeys(sessions))
     for session in sessions:
-        row = storage.get(layout.session_key(layout.partition(keys.as_id("session", session))))
+        row = storage.get(layout.session_key(layout.partition(keys.as_id("session", session))), erasing=True)
         if row is None or layout.COUNT not in row:
             raise _no_session(session)
         plan.append(f"  session {session} ({plural(row[layout.COUNT], 'message')})")

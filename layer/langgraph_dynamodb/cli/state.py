@@ -150,12 +150,12 @@ def branches(steps: list[StepCost]) -> Iterator[tuple[str, StepCost]]:
     children: defaultdict[str | None, list[StepCost]] = defaultdict(list)
     for step in steps:
         children[step.parent_id if step.parent_id in known else None].append(step)
-    stack = [("", "", root) for root in reversed(children[None])]
+    stack = [("* ", "", root) for root in reversed(children[None])]
     while stack:
         lead, under, step = stack.pop()
         yield lead, step
         if following := children[step.checkpoint_id]:
             # The newest branch goes straight on, so that a thread of many forks stays narrow.
             *abandoned, newest = following
-            stack.append((under, under, newest))
-            stack += [(under + "├ ", under + "│ ", child) for child in reversed(abandoned)]
+            stack.append((under + "* ", under, newest))
+            stack += [(under + "├─* ", under + "│ ", child) for child in reversed(abandoned)]

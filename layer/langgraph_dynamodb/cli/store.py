@@ -23,7 +23,7 @@ Backend = Annotated[
         metavar="BACKEND", help="The store's: dynamodb[/INDEX], s3vectors/BUCKET/INDEX or MODULE:NAME."
     ),
 ]
-_PREVIEW = 60
+_PREVIEW = 40
 
 
 def labels(dotted: str) -> tuple[str, ...]:
@@ -112,7 +112,7 @@ def delete(
         count, what = sum(1 for _ in keys_under(target, prefix)), f"under {namespace}"
     else:
         one = layout.item_key(prefix, keys.as_id("key", key))
-        count, what = int(storage.get(one) is not None), f"{key!r} in {namespace}"
+        count, what = int(layout.CREATED in (storage.get(one, erasing=True) or ())), f"{key!r} in {namespace}"
     if not count:
         raise not_found(f"item {what}", "store list")
     output.confirm([f"To erase from table {storage.table.name}:", f"  {plural(count, 'item')} {what}"], yes)
@@ -123,13 +123,13 @@ def delete(
 
 
 def keys_under(target: Target, prefix: tuple[str, ...]) -> Iterator["Key"]:
-    """Expired items too, since their bytes are still there."""
+    """Expired items too, since their bytes are still there. A tombstone has no creation time."""
     from ..aws.items import key_of
     from ..aws.table import starting
     from ..store import layout
 
-    found = target.storage.rows(starting(*layout.range_of(prefix)), attributes=[layout.NAMES])
-    return (key_of(row) for row in found if layout.is_under(row, prefix))
+    found = target.storage.rows(starting(*layout.range_of(prefix)), attributes=[layout.NAMES, layout.CREATED])
+    return (key_of(row) for row in found if layout.CREATED in row and layout.is_under(row, prefix))
 
 
 def erase_items(target: Target, output: Output, wanted: Iterator["Key"], backend: str | None) -> int:

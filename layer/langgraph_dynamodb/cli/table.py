@@ -1,5 +1,7 @@
 """`init` and `doctor`."""
 
+from dataclasses import replace
+
 import typer
 
 from .output import Exit, Output, remedy, safe
@@ -15,7 +17,7 @@ def init(target: Target, output: Output) -> None:
 
     storage = target.storage
     bucket = storage.objects.bucket.name if storage.objects.enabled else None
-    with output.progress("Waiting for the table", "tables", None):
+    with output.progress("Waiting for the table", unit=""):
         create_table(storage.table.name, indexes=storage.indexes, connection=storage.connection)
     if bucket:
         ensure_s3_lifecycle_rules(bucket, payloads=storage.payloads, connection=storage.connection)
@@ -32,7 +34,7 @@ def doctor(target: Target, output: Output) -> None:
     """Check keys, indexes, TTL, permissions and lifecycle rules."""
     from .checks import examine
 
-    found = list(examine(target.storage))
+    found = [replace(finding, fix=finding.fix and remedy(finding.fix)) for finding in examine(target.storage)]
     healthy = all(finding.status != "problem" for finding in found)
 
     def for_people() -> None:
@@ -41,7 +43,7 @@ def doctor(target: Target, output: Output) -> None:
                 safe(f"{finding.status:<8}", _STYLES[finding.status]), f"{finding.check}: {finding.detail}"
             )
             if finding.fix:
-                output.say(f"{'':<8}Fix: {remedy(finding.fix)}", style="bold")
+                output.say(f"{'':<8}Fix: {finding.fix}", style="bold")
 
     output.result({"ok": healthy, "findings": found}, for_people)
     if not healthy:

@@ -121,7 +121,8 @@ def delete(
 
     plan, threads = [], list(dict.fromkeys(threads))
     for thread in threads:
-        if not (found := retention.read_rows(target.storage, layout.thread_pk(keys.as_id("thread", thread)))):
+        pk = layout.thread_pk(keys.as_id("thread", thread))
+        if not (found := retention.read_rows(target.storage, pk, erasing=True)):
             raise _no_thread(thread)
         checkpoints = sum(layout.kind_of(row) == layout.CHECKPOINT for row in found)
         plan.append(f"  thread {thread} ({plural(checkpoints, 'checkpoint')})")

@@ -66,6 +66,7 @@ def _created(path: Path) -> Iterator[IO[str]]:
             yield stream
         return
     path = path.resolve()
+    path.parent.stat()  # So that a mistake names the folder, and not the draft.
     handle, draft = tempfile.mkstemp(prefix=f"{path.name}.", suffix=".partial", dir=path.parent)
     try:
         with open(handle, "w", newline="\n") as file:

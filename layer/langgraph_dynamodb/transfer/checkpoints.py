@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -127,7 +126,8 @@ class _ThreadCopy:
         self._target = self._read_target()
         self._waiting = set(source.addresses)
         self._present = set(self._target.checkpoints)
-        self._written: list[Address] = []
+        self._written: dict[Address, int] = {}
+        """With how far each one's pending writes had got."""
         self._hidden: list[Address] = []
         self._sound: set[Address] = set()
         self._times: list[int] = []
@@ -181,7 +181,7 @@ class _ThreadCopy:
                 self._sound.add(address)
 
     def _note(self, address: Address, step: Step) -> None:
-        self._times.append(rows.micros(sql.as_utc(datetime.fromisoformat(step.checkpoint["ts"])).timestamp()))
+        self._times.append(rows.exact_micros("ts", sql.as_utc(step.checkpoint["ts"])))
         if step.hidden:
             self._hidden.append(address)
         known = self._source.facts and self._source.facts.owner
@@ -212,7 +212,7 @@ class _ThreadCopy:
                 lambda new: self._saver.put_writes(config, new[2], new[0], new[1]), news
             )
         if is_new or news:
-            self._written.append(address)
+            self._written[address] = writes.progress(step.tasks)
         transfer.count("checkpoints", "copied" if is_new else "unchanged")
         return transfer.count("writes", "copied", sum(len(new[2]) for new in news))
 
@@ -294,12 +294,14 @@ class _ThreadCopy:
     def _finish(self, addresses: list[Address]) -> None:
         """Read back what was written, then restore what `put` cannot say: hidden checkpoints, and times."""
         target = self._read_target() if self._written else self._target
-        for address in self._written:
+        for address, copied in self._written.items():
             was_sound = address in self._sound
             self._sound.discard(address)
             with self._transfer.isolated("checkpoints", self._name(address)):
                 step = self._load(address)
-                if not writes.agree(self._codec, step.tasks, self._compared(target, address, step).tasks):
+                held = self._compared(target, address, step).tasks
+                # Writes that a live source has gained in the meantime are the next run's to copy.
+                if writes.progress(step.tasks) == copied and not writes.agree(self._codec, step.tasks, held):
                     raise unverified()
                 if was_sound:
                     self._sound.add(address)

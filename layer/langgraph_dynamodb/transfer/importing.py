@@ -12,12 +12,12 @@ from ..checkpoint import layout
 from ..checkpoint.dependencies import Outline
 from ..checkpoint.layout import GENERATION, REVISION, WRITE_ID, WRITTEN
 from ..checkpoint.threads import Thread, Threads
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid
 from ..history.batches import Batch, append_batch
 from ..history.chat import DynamoDBChatMessageHistory
 from ..history.messages import from_record
 from ..storage import keys, rows
-from ..storage.codec import Codec, Sealed, Serializer, corrupt
+from ..storage.codec import Codec, Sealed, Serializer
 from ..storage.engine import Storage
 from ..store.records import ItemRecord
 from ..store.store import DynamoDBStore
@@ -118,7 +118,10 @@ def _item(codec: Codec, line: ItemLine) -> ItemRecord:
 
 def _message(record: Any) -> BaseMessage:
     message = from_record(record)
-    type(message).model_validate(dict(message))  # Only to check it: validators rewrite fields.
+    try:
+        type(message).model_validate(dict(message))  # Only to check it: validators rewrite fields.
+    except (ValueError, TypeError, AttributeError) as error:
+        raise invalid("messages", f"holds a malformed {message.type} message") from error
     return message
 
 
@@ -194,8 +197,13 @@ def _thread(storage: Storage, head: ThreadLine, found: list[Row], dry_run: bool)
             raise diverged()
         return "newer"
     news = [row for row in found if _is_news(row, target.outline.rows.get(row["SK"]))]
-    expires = lines.micros(head.expires_at) if head.expires_at else None
-    facts = Facts(head.owner, lines.micros(head.created_at), lines.micros(head.updated_at), expires)
+    expires = rows.exact_micros("expires_at", head.expires_at) if head.expires_at else None
+    facts = Facts(
+        head.owner,
+        rows.exact_micros("created_at", head.created_at),
+        rows.exact_micros("updated_at", head.updated_at),
+        expires,
+    )
     if not dry_run and news:
         threads, thread = Threads(storage, left), Thread(head.id, target.row, now)
         put = partial(_put_row, storage, threads, thread, head.owner, target.standing)

@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, InvalidNamespaceError, PutOp, validate_op_namespace
 
 from ..errors import invalid
+from ..storage import keys, rows
 from ..storage.engine import Storage
 from ..store import layout
 from ..store.layout import Namespace
@@ -114,14 +115,26 @@ def _copied(target: DynamoDBStore, record: ItemRecord, dry_run: bool) -> str:
     storage, codec = target.storage, target.storage.codec(target.serde)
     if record.expires_at and record.expires_at.timestamp() <= storage.now():
         return "expired"
-    stored_as = codec.load(codec.dump(record.value, "value"))
+    try:
+        validate_op_namespace(PutOp(record.namespace, record.key, record.value))
+        key = layout.item_key(record.namespace, keys.as_id("key", record.key))
+    except (InvalidNamespaceError, IndexError) as error:
+        raise invalid(
+            "namespace", "is one that LangGraph refuses: empty, or with a dot in a label"
+        ) from error
     read = partial(target.get, record.namespace, record.key, refresh_ttl=False)
-    if held := read():
-        if held.updated_at >= record.updated_at and same(codec, held.value, stored_as):
+    row = storage.get(key)
+    if row and layout.CREATED in row:
+        updated, held = rows.as_datetime(row[layout.UPDATED]), read()
+        is_same = held is not None and same(codec, held.value, record.value)
+        if updated > record.updated_at + _SAME_MOMENT:
+            return "unchanged" if is_same else "newer"
+        # Reading an item can extend its life without updating it.
+        lives_until = record.expires_at.timestamp() if record.expires_at else rows.FOREVER
+        extended = lives_until > rows.seconds_at(row, layout.EXPIRES) + 1
+        if is_same and updated >= record.updated_at and not extended:
             return "unchanged"
-        if held.updated_at > record.updated_at + _SAME_MOMENT:
-            return "newer"
-        record = replace(record, updated_at=max(record.updated_at, held.updated_at + _TICK))
+        record = replace(record, updated_at=max(record.updated_at, updated + _TICK))
     if dry_run:
         return "copied"
     if not import_item(target, _embedded(target, record)):

@@ -5,7 +5,7 @@ import binascii
 import json
 import zlib
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import IO, Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
@@ -15,7 +15,6 @@ from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from ..storage import keys, rows
 
 FORMAT = 1
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_YEAR = 2500
 # A checkpoint's row holds up to three payloads, and base64 adds a third.
 _PAYLOADS_IN_A_LINE = 5
@@ -127,10 +126,6 @@ class BatchLine(_Fields):
 
 Line = Header | Footer | ThreadLine | RowLine | ItemLine | SessionLine | BatchLine
 _LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])
-
-
-def micros(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def moment(microseconds: int | None) -> datetime | None:

@@ -94,7 +94,7 @@ class Transfer:
         """Name a record in the report, or raise the error if it is not the record's fault."""
         if not isinstance(error, DynamoDBLangGraphError):
             # Another library's message may quote the value.
-            problem = Problem(record, ErrorCode.UNEXPECTED, f"reading it raised {type(error).__name__}")
+            problem = Problem(record, ErrorCode.UNEXPECTED, f"failed with {type(error).__name__}")
         elif error.code in _FATAL and error.context.operation:
             raise error
         else:

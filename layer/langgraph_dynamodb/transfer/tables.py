@@ -14,8 +14,8 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef
 from ..aws.connection import Connection
 from ..aws.items import Expression, Key, Row, unmarshal
 from ..aws.table import starting
-from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
-from ..storage.codec import Codec, Serializer, corrupt
+from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid
+from ..storage.codec import Codec, Serializer
 from ..storage.engine import Storage
 from ..storage.options import PayloadOptions
 from .steps import Address, Facts, Step, grouped

@@ -20,7 +20,7 @@ def _split(task: Task | None) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
     return regular, {channel: value for channel, value in writes if channel in WRITES_IDX_MAP}
 
 
-def _progress(tasks: Tasks) -> int:
+def progress(tasks: Tasks) -> int:
     """Grows with every write and every answer to an interrupt, so it tells which side is newer."""
     writes = [write for task in tasks.values() for write in task.writes]
     return len(writes) + sum(len(v) for channel, v in writes if channel == RESUME and isinstance(v, list))
@@ -28,7 +28,7 @@ def _progress(tasks: Tasks) -> int:
 
 def lacking(codec: Codec, source: Tasks, target: Tasks) -> Iterator[tuple[str, str, list[tuple[str, Any]]]]:
     """(task id, path, writes) for each `put_writes` that would bring the target up to date."""
-    source_is_newer = _progress(source) > _progress(target)
+    source_is_newer = progress(source) > progress(target)
     for task_id, path in _paths(source, target).items():
         (regular, special), (held, held_special) = _split(source[task_id]), _split(target.get(task_id))
         news = [
