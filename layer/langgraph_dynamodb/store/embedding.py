@@ -127,11 +127,7 @@ def embed_rows(
         except RowChanged:
             report.changed += 1
         except DynamoDBLangGraphError as error:
-            if (
-                error.code not in _UNREADABLE
-                and error.context.field != "prefix"
-                and error.context.field not in ("serde", "index")
-            ):
+            if error.code not in _UNREADABLE and error.context.field not in ("serde", "index", "prefix"):
                 raise
             report.unreadable += 1
         else:
