@@ -168,7 +168,7 @@ def _at_scale(endpoint: str) -> Iterator[Table]:
         "Vector reconciliation": partial(reconcile_vectors, vector_backend=backend, **settings),
         "Index backfill": partial(backfill_indexes, **settings),
     }
-    rows, stored, cpu_seconds, peaks = [], 0, {}, {}
+    rows, stored, cpu_seconds, peaks = [], 0, {}, []
     for size in SIZES:
         for batch in chunks(islice(copies, size - stored), 25):
             puts = [{"PutRequest": {"Item": item}} for item in batch]
@@ -176,6 +176,8 @@ def _at_scale(endpoint: str) -> Iterator[Table]:
         stored, mirror = size, Mirror(storage, backend)
         backend.listed = [entry_id for row in storage.rows() for entry_id in mirror.ids(row)]
         backend.ids = dict.fromkeys(backend.listed)
+        # The smaller table's items do not fill one page, so reconciliation's own peak there is no measure.
+        most = 1.25 * max(peaks) if peaks else None
         for title, job in jobs.items():
             work, peak = f"{title}, {size:,} rows", _peak_mb(job, size)
             sample = clocked(job)
@@ -183,15 +185,15 @@ def _at_scale(endpoint: str) -> Iterator[Table]:
             rows += [
                 Row(work, "CPU µs per row", 1e6 * cpu_seconds[title]),
                 Row(work, "µs per row, with the emulator's", 1000 * sample.ms / size),
-                Row(work, "peak MB", peak, limit=1.25 * peaks[title] if title in peaks else None),
+                Row(work, "peak MB", peak, limit=most),
             ]
-            peaks[title] = peak
+            peaks.append(peak)
     row_bytes = statistics.mean(map(item_size, user))
     note = (
         "One segment with no rate limit, over a healthy table of threads, sessions and items whose rows"
         f" average {row_bytes:.0f} bytes. The emulator sorts its whole table for every page, so its share"
-        " grows with the table. Memory is Python's own allocations; the limit is a quarter more for ten times"
-        " the rows."
+        " grows with the table. Memory is Python's own allocations; the limit is a quarter more than the"
+        " highest peak on the smaller table."
     )
     yield Table("Throughput and memory of the jobs", rows, note)
     share = sum(row["PK"]["S"].startswith("STORE#") for row in user) / len(user)
