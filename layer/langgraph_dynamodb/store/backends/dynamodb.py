@@ -125,7 +125,7 @@ class DynamoDBVectorBackend(UsesStorage):
     def list_ids(self, cursor: Any, segment: tuple[int, int]) -> tuple[list[str], Any]:
         page = self.storage.table.page(
             where=Expression("begins_with(#PK, ?)", PARTITIONS),
-            attributes=(rows.VERSION, ENTRY),
+            attributes=("PK", rows.VERSION, ENTRY),
             cursor=cursor,
             segment=segment,
         )
