@@ -65,7 +65,7 @@ class Case:
             for _ in range(position):
                 model.step(op)
             mishap(model, op)
-            model.finish(op)
+            model.finish_all()
             model.skew(2, -2 * MINUTE)
             play(model, self.sequel(), 2)
             while model.simulation.late:

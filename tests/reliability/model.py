@@ -111,6 +111,10 @@ class Model:
         self._after()
         return op
 
+    def finish_all(self):
+        while flying := self.in_flight():
+            self.finish(flying[0])
+
     def thaw(self, op):
         """The call was frozen just before it signed its requests, so they land however old they are.
 
@@ -222,8 +226,7 @@ class Model:
 
     def wind_down(self):
         """End every call, and check that the jobs leave no garbage, and after a deletion nothing at all."""
-        for op in self.in_flight():
-            self.finish(op)
+        self.finish_all()
         assert any(not self._sweep() for _ in range(4)), "the sweep never comes to rest"
         rows = self.aws.rows()
         assert {path for row in rows for path in pointers(row).values()} == self.aws.objects.keys()

@@ -92,3 +92,20 @@ def test_subgraph_of_a_deleted_run_stays_out_of_the_next_conversation_in_the_sam
         play(model, ["delete", "turn"], actor=0)
         model.finish(run)
         model.wind_down()
+
+
+def test_put_that_lands_hours_late_does_not_vouch_for_its_own_ancestors():
+    with Model("delta") as model:
+        model.run(1, "turn")
+        edit = model.stop_before(model.begin(0, "edit"), CHECKPOINT)
+        play(model, ["edit", "edit", "drop_run", 2 * HOUR, "sweep"])
+        assert model.thaw(edit).call.error.code is ErrorCode.EXPIRED_ANCESTOR
+        model.wind_down()
+
+
+def test_read_that_was_frozen_between_its_requests_does_not_revive_a_deleted_thread():
+    with Model() as model:
+        model.run(1, "turn")
+        model.step(model.begin(0, "put_again", "a", 1))
+        play(model, ["delete", 2 * HOUR, "sweep"])
+        model.wind_down()

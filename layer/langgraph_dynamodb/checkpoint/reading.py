@@ -14,7 +14,7 @@ from ..aws.table import RowPage, between
 from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import keys, rows
 from ..storage.codec import Codec
-from ..storage.engine import Storage
+from ..storage.engine import RowChanged, Storage
 from ..storage.objects import has_payload
 from . import layout, pending
 from .calls import Call, Memory, Sighting, config_for
@@ -58,6 +58,9 @@ class Reader:
         started, memory = self.storage.now(), self.memory
         timeline, row = self.find(call)
         writes = pending.read(self.storage, self.codec, timeline.writes(row)) if row else []
+        if self.storage.now() > started + rows.LEASE:
+            # Frozen between requests: the rows and the thread's row may be of different lives.
+            raise RowChanged(ErrorCode.CONTENTION, "the process was frozen while it read a thread; try again")
         found = self._tuple(call.thread_id, timeline, row, writes) if row else None
         thread = memory.saw_thread(call, timeline.thread, timeline.now)
         if row:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
@@ -13,9 +14,10 @@ from ..storage import keys, rows
 from ..storage.codec import Bulky, Codec, Sealed
 from ..storage.engine import RowChanged, Storage
 from ..storage.objects import POINTER
-from . import layout, retention
+from . import ancestry, layout, retention
 from .calls import Call, Memory, Sighting
 from .layout import GENERATION, REPLACEMENT, REVISION, WRITE_ID
+from .reading import Reader
 from .threads import Thread, Threads, erased
 from .timeline import Frame, Timeline, missing
 from .transcripts import TranscriptPut
@@ -71,6 +73,7 @@ class CheckpointPut:
         # What refused writes have shown: dead rows to overwrite, or the live checkpoint with this id.
         self._dead: dict[Key, Row] = {}
         self._stored: Row | None = None
+        self._rebuilt: list[str] = []
         self._landed_late = False
         self._sent: list[tuple[str, float]] = []
 
@@ -79,13 +82,20 @@ class CheckpointPut:
             for _ in self._storage.requester.rounds("put", patience=2):
                 try:
                     if self._attempt():
-                        return
+                        return self._check_ancestors()
                 except (WindowClosed, RowChanged):
                     continue
         except DynamoDBLangGraphError as error:
             if error.code in (ErrorCode.CONFLICT, ErrorCode.EXPIRED_ANCESTOR):
                 self._take_back()
             raise
+
+    def _check_ancestors(self) -> None:
+        """A row that landed late makes its ancestors look needed, though they may have been swept first."""
+        if self._landed_late and self._rebuilt:
+            reader = Reader(self._storage, self._codec, self._memory)
+            own = replace(self._call, checkpoint_id=self.id)
+            reader.whole(lambda: ancestry.delta_history(reader, own, self._rebuilt))
 
     def _take_back(self) -> None:
         """What this put builds on is gone. Hide its row, if that may have landed after its lease."""
@@ -99,6 +109,7 @@ class CheckpointPut:
         parent, fresh_start = self._find_parent()
         thread = parent.thread
         origins = self._origins(None if fresh_start else parent.row)
+        self._rebuilt = [self._valueless[name] for name in origins]
         base = self._base(parent)
         frame, base = self._frame(base)
         storage.check_fits(Put(self._key, {layout.FRAME: frame, layout.METADATA: self._metadata}))
@@ -238,7 +249,7 @@ class CheckpointPut:
     def _lineage(self, parent: Sighting, origins: dict[str, str], fresh_start: bool) -> Row:
         feeders = 0
         if origins and parent.row:
-            channels = {self._valueless[name] for name in origins}
+            channels = set(self._rebuilt)
             tasks = self._memory.feeders.get((parent.thread, parent.row["SK"])) or {}
             feeders = sum(not channels.isdisjoint(written) for written in list(tasks.values()))
         return {
