@@ -108,10 +108,11 @@ class Output:
         # In a pipe nothing is folded, so that `grep` finds whole ids.
         self.out = Console(width=None if sys.stdout.isatty() else 10_000, **plain)
         self.err = Console(stderr=True, **plain)
+        self._bars = self.err.is_terminal
 
     def results_to_stderr(self) -> None:
-        """For a command whose stdout is a file."""
-        self.out = self.err
+        """For a command whose stdout is a file. That may reach the terminal, where a bar would garble it."""
+        self.out, self._bars = self.err, False
 
     def result(self, value: Any, for_people: Callable[[], object]) -> None:
         if self.as_json:
@@ -185,7 +186,7 @@ class Output:
             TextColumn(unit and f"{{task.completed:,}} {unit}"),
             TimeElapsedColumn(),
         )
-        quiet = not self.err.is_terminal
+        quiet = not self._bars
         with Progress(
             *columns, console=self.err, transient=True, disable=quiet, redirect_stdout=False
         ) as bar:
