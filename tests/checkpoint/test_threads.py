@@ -7,12 +7,13 @@ from datetime import timedelta
 
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_dynamodb import DynamoDBSaver, ErrorCode, IndexOptions, PayloadOptions, create_table
 from langgraph_dynamodb.aws import scope
-from tests.support.graphs import PLAIN, chat, config, line, plain_chat, put, say, values
+from tests.support.graphs import PLAIN, ask, chat, config, line, plain_chat, put, say, values, view
 from tests.support.world import MINUTE, aws_error, code_of
 
 T = config()
@@ -58,7 +59,7 @@ def test_reader_finds_threads_whatever_shard_count_wrote_them(new_saver):
 def test_second_caller_is_refused_or_waits_and_a_crashed_lease_lapses(world, saver, new_saver):
     crashed = saver.lock("t", lease=timedelta(seconds=3))
     crashed.__enter__()
-    with pytest.raises(RuntimeError), new_saver().lock("other"), new_saver().lock("other"):
+    with pytest.raises(RuntimeError), new_saver().lock("other"):
         raise RuntimeError
     assert [row["PK"] for row in world.rows()] == ["CHKPT#t"]
 
@@ -102,10 +103,40 @@ def test_failure_to_release_does_not_fail_the_finished_turn(world, saver, caplog
     assert "lapses with its lease" in caplog.text
 
 
+def test_lock_in_a_generator_survives_changing_contexts_and_keeps_others_out(world, saver):
+    def locked():
+        with saver.lock("t"):
+            yield put(saver, T, {})
+
+    first = locked()
+    next(first)
+    assert code_of(next, locked()) is ErrorCode.CONFLICT
+    assert contextvars.copy_context().run(list, first) == []
+    assert len(list(locked())) == 1 and not any("token" in row for row in world.rows())
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_stream_left_early_still_stores_its_turn_after_the_lock(saver, durability):
+    graph = line(PLAIN, say("a"), ask).compile(checkpointer=saver)
+
+    async def turn():
+        stream = graph.astream({"log": []}, T, durability=durability)
+        async with saver.alock("t"):
+            await anext(stream)
+            finish = contextvars.copy_context()
+        await asyncio.create_task(stream.aclose(), context=finish)
+
+    oracle = line(PLAIN, say("a"), ask).compile(checkpointer=InMemorySaver())
+    asyncio.run(turn())
+    graph, ours = oracle, view(graph.get_state(T))
+    asyncio.run(turn())
+    assert ours == view(oracle.get_state(T)) and ours[0] == {"log": ["a0"]}
+
+
 def test_lock_keeps_every_turn_of_concurrent_callers(live_world):
     async def turn(number):
         saver = DynamoDBSaver(**live_world.options())
-        async with saver.alock("t", wait=timedelta(minutes=1)), saver.alock("t"):
+        async with saver.alock("t", wait=timedelta(minutes=1)):
             await line(PLAIN, say("a")).compile(checkpointer=saver).ainvoke({"log": [number]}, T)
 
     async def double_clicks():

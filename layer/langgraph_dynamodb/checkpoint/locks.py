@@ -30,11 +30,11 @@ _held: ContextVar[Mapping[tuple[str, str], Lease]] = ContextVar(
 def writer(storage: Storage, pk: str) -> Callable[..., Outcome]:
     """`Storage.write` for one thread; under its lock, a write that also checks the lock's token."""
     lease = _held.get().get((storage.table.name, pk))
-    return lease.write if lease else storage.write
+    return lease.write if lease and not lease.given_up else storage.write
 
 
 class ThreadLock:
-    """One use of a thread's lock. Inside a block that already holds it, it does nothing."""
+    """One use of a thread's lock. It is not re-entrant: generators and tasks share a context."""
 
     def __init__(self, storage: Storage, pk: str, wait: timedelta, lease: timedelta | None) -> None:
         self._storage = storage
@@ -50,9 +50,6 @@ class ThreadLock:
 
     @contextmanager
     def hold(self) -> Iterator[None]:
-        if self._name in _held.get():
-            yield
-            return
         try:
             with self._holding(self._lease.acquire(self._wait)):
                 yield
@@ -63,9 +60,6 @@ class ThreadLock:
     async def ahold(self) -> AsyncIterator[None]:
         import asyncio  # The jobs import this module, and never need it.
 
-        if self._name in _held.get():
-            yield
-            return
         pool, waits = self._storage.pool, pauses(self._storage, self._wait)
         try:
             # Waiting happens on the loop: waiters asleep in the pool could starve the holder of threads.
@@ -83,11 +77,12 @@ class ThreadLock:
             raise DynamoDBLangGraphError(
                 ErrorCode.CONFLICT, message, operation="lock", table=self._name[0], field="lock"
             )
-        token = _held.set({**_held.get(), self._name: self._lease})
+        _held.set({**_held.get(), self._name: self._lease})
         try:
             yield
         finally:
-            _held.reset(token)
+            # Not `reset`, which fails in a generator that is finished from another context.
+            _held.set({name: lease for name, lease in _held.get().items() if lease is not self._lease})
 
     def _release(self) -> None:
         try:

@@ -38,6 +38,8 @@ class Lease:
         self._held = equal("token", self._token)
         self._renew_at = 0.0
         self._maybe_ours = False
+        self.given_up = False
+        """It was released while still ours, as opposed to lost."""
         # Transactions that check the same row cancel each other, so this holder's take turns.
         self._turn = threading.Lock()
 
@@ -60,8 +62,13 @@ class Lease:
             storage.connection.clock.sleep(pause)
 
     def write(self, *actions: Action, replaces: Iterable[Row | None] = (), **options: Any) -> Outcome:
-        """`Storage.write`, in a transaction that requires the lease and extends it once half has passed."""
+        """`Storage.write`, in a transaction that requires the lease and extends it once half has passed.
+
+        After the lease was given up it is a plain write: a stream that was left early still makes some.
+        """
         with self._turn:
+            if self.given_up:
+                return self._storage.write(*actions, replaces=replaces, **options)
             now = self._storage.now()
             renew = now >= self._renew_at
             guard = Update(self._key, self._term(now), self._held) if renew else Check(self._key, self._held)
@@ -78,7 +85,7 @@ class Lease:
         seconds = _UNHURRIED_RELEASE_SECONDS if scope.time_left() is None else _RELEASE_SECONDS
         with self._turn, scope.reprieve(seconds):
             if self._maybe_ours:
-                self._storage.write(Delete(self._key, self._held))
+                self.given_up = bool(self._storage.write(Delete(self._key, self._held)))
 
     def _term(self, now: float) -> Row:
         until = now + self._seconds
