@@ -61,10 +61,12 @@ def test_index_of_another_shape_is_refused(world):
     )
 
 
-def test_waits_until_the_table_is_active(world):
+def test_waits_until_the_table_is_known_and_active(world):
     def creating(request, deliver):
         if request.operation != "DescribeTable" or len(world.requests) > 3:
             return deliver()
+        if len(world.requests) == 2:
+            return aws_error(request, "ResourceNotFoundException")
         table = json.loads(deliver().content)["Table"]
         return response(200, {"Table": table | {"TableStatus": "CREATING"}})
 

@@ -13,6 +13,7 @@ from .recency import OWNER, POSITION, SHARD
 
 _WAIT_SECONDS = 3600
 _POLL_SECONDS = 2
+_POLLS_UNTIL_KNOWN = 15
 
 
 def key_schema(partition: str, sort: str) -> list[dict[str, str]]:
@@ -117,8 +118,14 @@ def _unless_under_way(storage: Storage, operation: str, **params: Any) -> None:
 
 def _settled(storage: Storage) -> dict[str, Any]:
     """The table's description, once it and all its indexes are active."""
-    for _ in range(_WAIT_SECONDS // _POLL_SECONDS):
-        table: dict[str, Any] = storage.table.request("DescribeTable")["Table"]
+    for poll in range(_WAIT_SECONDS // _POLL_SECONDS):
+        try:
+            table: dict[str, Any] = storage.table.request("DescribeTable")["Table"]
+        except DynamoDBLangGraphError as error:
+            # DescribeTable is eventually consistent, so it may not know a new table yet.
+            if error.code is not ErrorCode.NOT_FOUND or poll >= _POLLS_UNTIL_KNOWN:
+                raise
+            table = {"TableStatus": "CREATING"}
         states = {
             table["TableStatus"],
             *(index.get("IndexStatus", "ACTIVE") for index in _indexes(table).values()),
