@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
@@ -65,6 +66,12 @@ def test_higher_level_compresses_harder():
 def test_json_keeps_plain_values_exactly():
     value = {"": [1, 1.0, 10**30, 1e-300, None, True, "\ud800é\0", {"nested": []}]}
     assert repr(codec().decode(codec().encode(value, "value"))) == repr(value)
+
+
+def test_json_takes_a_messages_text_but_not_an_enum():
+    text = AIMessage("hi").text
+    assert codec().decode(codec().encode({text: [text]}, "value")) == {"hi": ["hi"]}
+    assert code_of(codec().encode, [ErrorCode.CONFLICT], "value") is ErrorCode.VALIDATION
 
 
 def cycle():

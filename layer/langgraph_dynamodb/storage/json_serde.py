@@ -2,6 +2,7 @@
 
 import json
 import math
+from enum import Enum
 from typing import Any
 
 from ..errors import invalid
@@ -34,7 +35,7 @@ def _require_plain(value: Any, depth: int) -> None:
             )
         if kind is not list:
             for key in value:
-                if type(key) is not str:
+                if not _is_text(key):
                     raise _unfaithful(f"a dict key of type {type(key).__name__}")
         for member in value if kind is list else value.values():
             if type(member) not in _SCALARS:
@@ -42,8 +43,13 @@ def _require_plain(value: Any, depth: int) -> None:
     elif kind is float:
         if not math.isfinite(value):
             raise _unfaithful("NaN or infinity")
-    elif kind not in _SCALARS:
+    elif kind not in _SCALARS and not _is_text(value):
         raise _unfaithful(f"a {kind.__name__}")
+
+
+def _is_text(value: Any) -> bool:
+    """LangChain's `message.text` is a subclass of `str`, and nothing but its text. An enum is more."""
+    return isinstance(value, str) and not isinstance(value, Enum)
 
 
 def _unfaithful(what: str) -> Exception:
