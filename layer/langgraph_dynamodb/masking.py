@@ -24,7 +24,10 @@ _VALUES = (
     r"(?<=://)[^\s/:@]*:[^\s/@]+(?=@)",
 )
 _ASSIGNED = (
-    r"""(["']?[ \t]*[:=][ \t]*)(?:b?"(?:\\.|[^"\\])*"|b?'(?:\\.|[^'\\])*'|(?:(?:Bearer|Basic) )?[^\s,;&]+)"""
+    r"""(\\?["']?[ \t]*[:=][ \t]*)"""
+    # A value is quoted, quoted within JSON inside a string, or bare. A header's runs to the line's end.
+    r"""(?:b?"(?:\\.|[^"\\])*"|b?'(?:\\.|[^'\\])*'|\\"(?:\\\\\\?.|\\[^"\\]|[^"\\])*\\"|"""
+    r"""(?(header)[^\r\n]+|(?:(?:Bearer|Basic) )?[^\s,;&]+))"""
 )
 _STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({})))
 
@@ -48,7 +51,7 @@ class SecretFilter(logging.Filter):
                 raise invalid(field, "must be a list")
         names = "|".join(_spellings(key) for key in (*_KEYS.split(), *keys))
         self._key = re.compile(rf"(?:{names})\Z", re.IGNORECASE)
-        self._assignment = re.compile(f"({names}){_ASSIGNED}", re.IGNORECASE)
+        self._assignment = re.compile(f"((?P<header>authorization|cookie)|{names}){_ASSIGNED}", re.IGNORECASE)
         try:
             self._values = [re.compile(value) for value in (*_VALUES, *values)]
         except (re.error, TypeError) as error:
@@ -108,8 +111,8 @@ class SecretFilter(logging.Filter):
 
 
 def _mask_assigned(match: re.Match[str]) -> str:
-    quote = match[0][-1] if match[0][-1] in "\"'" else ""
-    return f"{match[1]}{match[2]}{quote}{MASK}{quote}"
+    quote = next((mark for mark in ('\\"', '"', "'") if match[0].endswith(mark)), "")
+    return f"{match[1]}{match[3]}{quote}{MASK}{quote}"
 
 
 def _spellings(key: object) -> str:
