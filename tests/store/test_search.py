@@ -189,6 +189,14 @@ def test_another_models_vectors_are_never_ranked(make, other):
     assert make(index=index(Model("renamed")), embedding_model="circle").search(NS, query="0")
 
 
+def test_lambdas_that_call_different_models_are_told_apart(make):
+    one, other = Model().embed_documents, Model().embed_documents
+    fill(make(index={"dims": DIMS, "embed": lambda texts: one(texts)}), 1)
+    assert make(index={"dims": DIMS, "embed": lambda given: one(given)}).search(NS, query="0")
+    with pytest.raises(DynamoDBLangGraphError, match="lambda"):
+        make(index={"dims": DIMS, "embed": lambda texts: other(texts)}).search(NS, query="0")
+
+
 @pytest.mark.parametrize("damage", [lambda row: {"vec": row["vec"][:-1] + b"\1"}, lambda row: {"dims": 3}])
 def test_damaged_vectors_are_never_ranked(make, world, damage):
     fill(make(index=index()), 1)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
 from ..aws.items import Row, Update, key_of, unchanged
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid, require_int
+from ..storage import keys
 from ..storage.codec import Serializer
 from ..storage.engine import RowChanged, Storage
 from ..storage.json_serde import JSON_SERDE
@@ -28,8 +30,23 @@ def _model_name(embeddings: object) -> str:
     for attribute in _MODEL_ATTRIBUTES:
         if isinstance(name := getattr(embeddings, attribute, None), str) and name:
             return name
-    source = getattr(embeddings, "func", None) or getattr(embeddings, "afunc", None) or embeddings
-    return getattr(source, "__name__", type(source).__name__)
+    source: Any = getattr(embeddings, "func", None) or getattr(embeddings, "afunc", None) or embeddings
+    name = getattr(source, "__name__", type(source).__name__)
+    if name != "<lambda>":
+        return name
+    # A lambda has no name of its own, so it goes by the names and strings that it uses.
+    return f"<lambda {keys.digest(repr(sorted(_words(source.__code__))), 8)}>"
+
+
+def _words(code: CodeType) -> set[str]:
+    """The same in every Python version, whether or not it compiles a comprehension as a function."""
+    words = {*code.co_names, *code.co_freevars}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            words |= _words(constant) - set(code.co_cellvars)
+        elif isinstance(constant, str):
+            words.add(constant)
+    return words
 
 
 class Embedder:
