@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from .aws.connection import Connection
 from .aws.retry import RetryPolicy
 from .storage import rows
+from .storage.adapter import Adapter
 from .storage.codec import Serializer, require_serializer
-from .storage.engine import Closing, Storage
+from .storage.engine import Storage
 from .storage.options import IndexOptions, PayloadOptions
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from .store.store import DynamoDBStore
 
 
-class DynamoDBFactory(Closing):
+class DynamoDBFactory(Adapter):
     """Makes adapters that share one `Connection`. Each is imported when it is first asked for.
 
     Every argument is a default, which a keyword to `saver`, `store` or `history` replaces. Closing the

@@ -1,15 +1,17 @@
 """Keyframes, deltas, replacement, pending writes and listing, through the saver's own methods."""
 
 import asyncio
+import copy
 import os
 import random
+import sys
 import uuid
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
 from langgraph.checkpoint.serde.types import INTERRUPT
 
-from langgraph_dynamodb import JSON_SERDE, DynamoDBSaver, ErrorCode, PayloadOptions
+from langgraph_dynamodb import JSON_SERDE, DynamoDBLangGraphError, DynamoDBSaver, ErrorCode, PayloadOptions
 from tests.support.graphs import PLAIN, config, line, put, say, values
 from tests.support.world import HOUR, MINUTE, code_of
 
@@ -220,6 +222,26 @@ def test_listing_filters_pages_and_covers_namespaces_and_threads(saver, new_save
     assert steps(T, limit=0) == []
     assert steps(None) == [9, 5, 4, 3, 2, 1, 0]
     assert asyncio.run(async_steps()) == [9, 5, 4]
+
+
+def test_limit_of_any_size_is_a_valid_request(world, saver):
+    put(saver, T, {})
+    assert len(list(saver.list(T, limit=sys.maxsize))) == 1
+    assert max(request.params.get("Limit", 0) for request in world.requests) < 2**31
+
+
+def test_errors_that_no_request_caused_name_the_call_and_the_table(world, saver, new_saver):
+    put(saver, T, {})
+    world.put_row(checkpoints(world)[0] | {"f": b"damaged"})
+    for name, read in (("get_tuple", new_saver().get_tuple), ("list", lambda at: list(new_saver().list(at)))):
+        with pytest.raises(DynamoDBLangGraphError) as caught:
+            read(T)
+        assert (caught.value.context.operation, caught.value.context.table) == (name, world.table)
+
+
+def test_deep_copy_is_another_handle_on_the_same_table(saver):
+    put(copy.deepcopy(saver), T, {"n": 1})
+    assert values(saver, T) == {"n": 1}
 
 
 def test_other_applications_rows_are_skipped_and_never_touched(world, saver):

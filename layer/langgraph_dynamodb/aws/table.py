@@ -28,6 +28,7 @@ from .retry import Attempts, Requester
 MAX_BATCH_GET = 100
 MAX_TRANSACTION_ACTIONS = 100
 
+_LARGEST_LIMIT = 2**31 - 1
 _KINDS = {Put: "Put", Update: "Update", Delete: "Delete", Check: "ConditionCheck"}
 
 
@@ -133,7 +134,7 @@ class Table:
         if descending:
             params["ScanIndexForward"] = False
         if limit:
-            params["Limit"] = limit
+            params["Limit"] = min(limit, _LARGEST_LIMIT)
         if cursor:
             params["ExclusiveStartKey"] = marshal_row(cursor)
         if segment and segment[1] > 1:

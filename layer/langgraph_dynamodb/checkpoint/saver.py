@@ -25,8 +25,9 @@ from ..aws.process import PerProcess
 from ..aws.retry import RetryPolicy
 from ..errors import invalid, require_type
 from ..storage import keys, rows
+from ..storage.adapter import Adapter, located
 from ..storage.codec import require_serializer
-from ..storage.engine import Closing, Storage
+from ..storage.engine import Storage
 from ..storage.options import IndexOptions, PayloadOptions
 from ..storage.recency import Page
 from . import ancestry, copying, layout, retention, transcripts
@@ -51,7 +52,7 @@ def _ids(field: str, given: Sequence[Any]) -> list[str]:
     return list(dict.fromkeys(keys.as_id(field, value) for value in given))
 
 
-class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
+class DynamoDBSaver(Adapter, BaseCheckpointSaver[Any]):
     """Keeps LangGraph's checkpoints in DynamoDB, as keyframes and deltas.
 
     Reads are consistent, and whole or they raise. Every failure is a `DynamoDBLangGraphError`. One saver
@@ -97,11 +98,13 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         # `self.serde` is read at each call, because `with_allowlist` swaps it on a shallow copy.
         return Reader(self.storage, self.storage.codec(self.serde), self._memory.get())
 
+    @located
     def get_tuple(self, config: "RunnableConfig") -> CheckpointTuple | None:
         """The checkpoint that `config` names, or its namespace's newest. Usually one round trip."""
         call, reader = Call.parse(config), self._reader()
         return reader.whole(partial(reader.get, call))
 
+    @located
     def list(
         self,
         config: "RunnableConfig | None",
@@ -126,8 +129,15 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
             calls = iter([Call.parse(config)])
         limit = None if limit is None else max(limit, 0)
         history = partial(self._reader().history, matching=filter or {}, before=bound, limit=limit)
-        return islice((found for call in calls for found in history(call, every_namespace)), limit)
 
+        def stream() -> Iterator[CheckpointTuple]:
+            with self._locating("list"):
+                for call in calls:
+                    yield from history(call, every_namespace)
+
+        return islice(stream(), limit)
+
+    @located
     def put(
         self,
         config: "RunnableConfig",
@@ -150,6 +160,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         stored: RunnableConfig = call.config(put.id)
         return stored
 
+    @located
     def put_writes(
         self, config: "RunnableConfig", writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
@@ -165,6 +176,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
             return f"{int(current.partition('.')[0]) + 1:032}.0"
         return 1 if current is None else current + 1
 
+    @located
     def get_delta_channel_history(
         self, *, config: "RunnableConfig", channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
@@ -172,6 +184,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         call, reader = Call.parse(config), self._reader()
         return reader.whole(partial(ancestry.delta_history, reader, call, channels)) if channels else {}
 
+    @located
     def get_transcript(self, *, config: "RunnableConfig", ref: _TranscriptRef) -> _Transcript:
         """A transcript's entries up to `ref.head`: one round trip, and one more for each fork."""
         place, reader = Call.parse(config).place, self._reader()
@@ -183,6 +196,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
 
         return reader.whole(read)
 
+    @located
     def delete_thread(self, thread_id: str) -> None:
         """Erase a thread, its rows and its objects. A run still in flight goes with it."""
         pk = layout.thread_pk(keys.as_id("thread_id", thread_id))
@@ -191,6 +205,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         finally:
             self._memory.get().forget_thread(pk)
 
+    @located
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep only each namespace's newest checkpoint or, with `strategy="delete"`, erase the threads.
 
@@ -205,6 +220,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         work = self.delete_thread if strategy == "delete" else keep_latest
         self.storage.pool.map(work, _ids("thread_ids", thread_ids), _THREADS_AT_ONCE)
 
+    @located
     def delete_for_runs(self, run_ids: Sequence[str], *, thread_id: str | None = None) -> None:
         """Remove the checkpoints of some runs, as `prune` does. Without `thread_id` it scans the table."""
         if not (runs := {keys.segment(run) for run in _ids("run_ids", run_ids)}):
@@ -222,6 +238,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
             partitions = {layout.thread_pk(keys.as_id("thread_id", thread_id))}
         storage.pool.map(lambda pk: retention.hide_runs(storage, pk, runs), partitions, _THREADS_AT_ONCE)
 
+    @located
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread and its objects. The copy appears whole or not at all, and shares nothing.
 
@@ -236,6 +253,7 @@ class DynamoDBSaver(Closing, BaseCheckpointSaver[Any]):
         finally:
             self._memory.get().forget_thread(layout.thread_pk(target))
 
+    @located
     def list_threads(
         self, *, owner: Any = None, limit: int = 50, cursor: str | None = None
     ) -> Page[ThreadInfo]:

@@ -15,8 +15,9 @@ from ..aws.items import Row, key_of
 from ..aws.retry import RetryPolicy
 from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid, require_int
 from ..storage import keys, rows
+from ..storage.adapter import Adapter, located
 from ..storage.codec import Serializer, require_serializer
-from ..storage.engine import Closing, Storage
+from ..storage.engine import Storage
 from ..storage.json_serde import JSON_SERDE
 from ..storage.options import IndexOptions, PayloadOptions
 from ..storage.recency import Page, owner_of
@@ -31,8 +32,6 @@ logger = logging.getLogger(__name__)
 
 Id = str | int | UUID
 _LOST_FOR_GOOD = (ErrorCode.CORRUPT_PAYLOAD, ErrorCode.EXPIRED_ANCESTOR)
-# More rows than fit in one page of a Query, whose `Limit` is a 32-bit number.
-_LARGEST_PAGE = 100_000
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class TimedMessage(NamedTuple):
     added_at: datetime
 
 
-class DynamoDBChatMessageHistory(Closing):
+class DynamoDBChatMessageHistory(Adapter):
     """Chat messages by session. Making one sends no request.
 
     Args:
@@ -98,6 +97,7 @@ class DynamoDBChatMessageHistory(Closing):
         """Append one message, as `add_messages` does."""
         self.add_messages(session_id, [message], owner=owner)
 
+    @located
     def add_messages(
         self, session_id: Id, messages: Sequence[BaseMessage], *, owner: Id | None = None
     ) -> None:
@@ -114,6 +114,7 @@ class DynamoDBChatMessageHistory(Closing):
         """Messages, oldest first and read consistently: the newest `limit` of those added before `before`."""
         return [timed.message for timed in self.get_timed_messages(session_id, limit=limit, before=before)]
 
+    @located
     def get_timed_messages(
         self, session_id: Id, *, limit: int | None = None, before: datetime | None = None
     ) -> list[TimedMessage]:
@@ -124,16 +125,19 @@ class DynamoDBChatMessageHistory(Closing):
         _, batches = self._read(session_id, limit, until)
         return [timed for batch in batches for timed in batch]
 
+    @located
     def clear(self, session_id: Id) -> None:
         """Delete a session with its objects. It is empty from the first write on, even if the rest fails."""
         self._writer.clear(_partition(session_id))
 
+    @located
     def list_sessions(
         self, *, owner: Id | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[SessionInfo]:
         """Sessions, the most recently updated first. The listing can lag behind writes by a moment."""
         return self._writer.recency.page(self._describe, owner=owner, limit=limit, cursor=cursor)
 
+    @located
     def reconcile_message_count(self, session_id: Id) -> int:
         """Accept that rows were removed by hand: close the gaps, mend the title, and return the count."""
         pk = _partition(session_id)
@@ -197,9 +201,8 @@ class DynamoDBChatMessageHistory(Closing):
             session = layout.live(self._writer.read_session(pk), storage.now())
             if session is None:
                 return None, []
-            page_size = limit and min(limit, _LARGEST_PAGE)
             walk = reader.newest_first(
-                storage, session, before=before, page_size=page_size, on_loss=lambda e: self._lose(e, pk)
+                storage, session, before=before, page_size=limit, on_loss=lambda e: self._lose(e, pk)
             )
             found: list[list[TimedMessage]] = []
             wanted = sys.maxsize if limit is None else limit

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from ..aws.bucket import Bucket
 from ..aws.connection import Connection
@@ -204,25 +204,3 @@ def _dropped(actions: Sequence[Action], before: Iterable[Row | None]) -> Iterato
         after = {} if isinstance(action, Delete) else getattr(action, "values", {})
         still_named = pointers(after if isinstance(action, Put | Delete) else old | after).values()
         yield from ((key, path) for path in pointers(old).values() if path not in still_named)
-
-
-class Closing:
-    """`close()` and both kinds of `with`, for an adapter that has a `storage`."""
-
-    storage: Storage
-
-    def close(self) -> None:
-        """Release the threads and clients that this adapter made. Shared and injected ones stay open."""
-        self.storage.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()

@@ -11,8 +11,9 @@ from ..aws.connection import Connection
 from ..aws.items import Key, Row, Update, key_of
 from ..aws.retry import RetryPolicy
 from ..errors import invalid, require_int
+from ..storage.adapter import Adapter, located
 from ..storage.codec import Codec, Serializer, require_serializer
-from ..storage.engine import Closing, Storage
+from ..storage.engine import Storage
 from ..storage.json_serde import JSON_SERDE
 from ..storage.options import IndexOptions, PayloadOptions
 from . import layout, vectors, writes
@@ -27,7 +28,7 @@ from .vectors import Vector
 DEFAULT_MAX_ROWS = 25_000
 
 
-class DynamoDBStore(Closing, BaseStore):
+class DynamoDBStore(Adapter, BaseStore):
     """Long-term memory, with filters, expiry and semantic search. Making one sends no request.
 
     Args:
@@ -86,6 +87,7 @@ class DynamoDBStore(Closing, BaseStore):
         """The backend, on this store's connection, or `None`."""
         return None if self._mirror is None else self._mirror.backend
 
+    @located
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run operations: every read first, then the last write to each item, each kind in parallel.
 
@@ -107,11 +109,15 @@ class DynamoDBStore(Closing, BaseStore):
         run, ops = self.storage.pool.run, list(ops)
         if (embedder := self._embedder) is None or not hasattr(embedder.embeddings, "aembed_documents"):
             return await run(self.batch, ops)
-        batch, texts = await run(self._prepare, ops)
-        documents = await embedder.embeddings.aembed_documents(asked) if (asked := distinct(texts)) else []
-        queries = await asyncio.gather(*map(embedder.embeddings.aembed_query, batch.queries))
-        return await run(self._execute, batch, texts, documents, queries)
+        with self._locating("batch"):
+            batch, texts = await run(self._prepare, ops)
+            documents = (
+                await embedder.embeddings.aembed_documents(asked) if (asked := distinct(texts)) else []
+            )
+            queries = await asyncio.gather(*map(embedder.embeddings.aembed_query, batch.queries))
+            return await run(self._execute, batch, texts, documents, queries)
 
+    @located
     def reconcile_vector_index(
         self, prefix: tuple[str, ...] = (), *, dry_run: bool = False
     ) -> ReconcileReport:
