@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from ..aws.items import Key, Row
 from ..errors import invalid
 from ..storage import keys, rows
+from ..storage.cache import Recent
 from . import layout
 from .layout import Place
-from .memory import Recent
 from .threads import Thread, Threads
 from .timeline import Frame
 

@@ -7,12 +7,12 @@ from ..aws.items import Row
 from ..aws.table import between
 from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt
 from ..storage import rows
+from ..storage.cache import Recent
 from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.objects import has_payload
 from . import layout
 from .layout import Place
-from .memory import Recent
 
 
 class Frame(NamedTuple):

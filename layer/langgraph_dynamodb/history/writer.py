@@ -1,7 +1,5 @@
 """Changing a session. Every change is conditional on the session's row, which is what orders them."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +8,7 @@ from ..aws.process import PerProcess
 from ..aws.retry import RESEND_WINDOW
 from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import keys, rows
+from ..storage.cache import Recent
 from ..storage.codec import Sealed
 from ..storage.engine import Storage
 from ..storage.recency import Recency, owner_of
@@ -39,44 +38,27 @@ class NewBatch:
     origin: Origin | None = None
 
 
-class _LastSeen:
-    """The rows of recent sessions, or `None` for no row. They are guesses, which a condition then checks."""
-
-    def __init__(self) -> None:
-        self._rows: OrderedDict[str, Row | None] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def put(self, pk: str, row: Row | None) -> None:
-        with self._lock:
-            self._rows[pk] = row
-            self._rows.move_to_end(pk)
-            if len(self._rows) > _REMEMBERED_SESSIONS:
-                self._rows.popitem(last=False)
-
-    def take(self, pk: str) -> tuple[bool, Row | None]:
-        with self._lock:
-            return pk in self._rows, self._rows.pop(pk, None)
-
-
 class Writer:
     def __init__(self, storage: Storage, ttl: float) -> None:
         self.recency = Recency(storage, layout.KIND, layout.SESSION_SORT_KEY)
         self._storage = storage
         self._ttl = ttl
-        self._seen = PerProcess(_LastSeen)
+        # Recent sessions' rows, empty for no row. They are guesses, which a condition then checks.
+        self._seen: PerProcess[Recent[Row]] = PerProcess(lambda: Recent(_REMEMBERED_SESSIONS))
 
     def read_session(self, pk: str) -> Row | None:
         """The session's row, remembered so that the next append need not read it."""
         row = self._storage.get(layout.session_key(pk))
-        self._seen.get().put(pk, row)
+        self._seen.get().put(pk, row or {})
         return row
 
     def append(self, session_id: str, batch: NewBatch) -> bool:
         """Commit a batch with its session's row. False if it has an `origin` and is there already."""
         storage, pk = self._storage, layout.partition(session_id)
-        known, row = self._seen.get().take(pk)
+        guess = self._seen.get().pop(pk)
+        row = guess or None
         # Only a condition checks a guess, so a guess must not decide anything that sends no write.
-        known = known and batch.origin is None and not _has_other_owner(row, batch.owner)
+        known = guess is not None and batch.origin is None and not _has_other_owner(row, batch.owner)
         rounds = storage.requester.rounds("add_messages", patience=_PATIENCE)
         while True:
             # From the third round on there was a pause, in which the row will have changed again.
@@ -163,7 +145,7 @@ class Writer:
             rows.TTL: rows.ttl_value(now + rows.slack(0)),
         }
         storage.write(Put(key, cleared, condition))
-        self._seen.get().take(pk)
+        self._seen.get().pop(pk)
         retention.erase_remains(storage, pk)
 
     def reconcile(self, pk: str, title_of: Callable[[list[Row]], bytes | None]) -> int:

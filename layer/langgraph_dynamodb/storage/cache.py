@@ -1,4 +1,4 @@
-"""A bounded cache for what a process knows about its recent threads."""
+"""A bounded cache for what a process knows about its recent threads and sessions."""
 
 import threading
 from collections import OrderedDict
