@@ -77,6 +77,8 @@ def write(world):
     backend = DynamoDBVectorBackend()
     store = DynamoDBStore(**world.options(index=INDEX, embedding_model="letters", vector_backend=backend))
     store.put(("users", "u1"), "likes", {"text": "aab", "n": 1.5}, ttl=DECADES.total_seconds() / 60)
+    store.put(("users", "u1"), "deleted", {"text": "b"})
+    store.delete(("users", "u1"), "deleted")
     store.put(DEEP, LONG_ID, {"text": "unindexed"}, index=False)
     DynamoDBStore(**offloading, index=INDEX, embedding_model="letters").put(
         ("users", "u2"), "k", {"text": "b"}

@@ -35,7 +35,7 @@ def stored(world):
 def test_fixture_has_every_kind_of_row_and_attribute():
     kinds = {
         "CHKPT": [r"#C#", r".+#C#", "#T$", ".*#W#", "#X#", "#Y$"],
-        "STORE": [r".*#likes$", r".*\$\+"],
+        "STORE": [r".*#likes$", r".*#deleted$", r".*\$\+"],
         "VECTOR": [""],
         "HIST": ["SESSION", "MSG#"],
         "JOB": ["shards", "lease#", "pass#"],
