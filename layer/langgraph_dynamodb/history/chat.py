@@ -89,8 +89,9 @@ class DynamoDBChatMessageHistory(Adapter):
         self.storage = Storage(
             table, bucket=bucket, retry=retry, payloads=payloads, indexes=indexes, connection=connection
         )
-        self._codec = self.storage.codec(serde)
-        self._writer = Writer(self.storage, rows.duration("ttl", ttl))
+        self.codec = self.storage.codec(serde)
+        self.ttl_seconds = rows.duration("ttl", ttl)
+        self._writer = Writer(self.storage, self.ttl_seconds)
         self._skips_losses = on_corrupt_message == "skip"
 
     def add_message(self, session_id: Id, message: BaseMessage, *, owner: Id | None = None) -> None:
@@ -187,7 +188,7 @@ class DynamoDBChatMessageHistory(Adapter):
         owner = None if owner is None else keys.as_id("owner", owner)
         if not (messages := checked(messages)):
             return False
-        payload = self._codec.encode([to_record(message) for message in messages], "messages")
+        payload = self.codec.encode([to_record(message) for message in messages], "messages")
         batch = NewBatch(payload, len(messages), self._sealed_title(messages), owner, origin)
         return self._writer.append(session_id, batch)
 
@@ -220,7 +221,7 @@ class DynamoDBChatMessageHistory(Adapter):
     def _open(self, batch: Row, positions: range) -> list[TimedMessage]:
         """Some of a batch's messages; none if it is lost and losses are skipped."""
         try:
-            records: Any = self._codec.decode(self.storage.load(batch, layout.MESSAGES))
+            records: Any = self.codec.decode(self.storage.load(batch, layout.MESSAGES))
             if not isinstance(records, list) or len(records) != batch[layout.COUNT]:
                 raise corrupt("a row does not hold the messages that it counts")
         except DynamoDBLangGraphError as error:
@@ -237,7 +238,7 @@ class DynamoDBChatMessageHistory(Adapter):
     def _sealed_title(self, messages: Iterable[BaseMessage]) -> bytes | None:
         """Sealed like the text that it comes from, but as plain `bytes`, which always stay in the row."""
         title = title_of(messages)
-        return None if title is None else bytes(self._codec.encode(title, "messages"))
+        return None if title is None else bytes(self.codec.encode(title, "messages"))
 
     def _first_title(self, batches: list[Row]) -> bytes | None:
         whole = filter(None, (self.storage.get(key_of(batch)) for batch in batches))
@@ -250,7 +251,7 @@ class DynamoDBChatMessageHistory(Adapter):
     def _info(self, row: Row) -> SessionInfo:
         title = None
         try:
-            title = self._codec.decode(row[layout.TITLE]) if layout.TITLE in row else None
+            title = self.codec.decode(row[layout.TITLE]) if layout.TITLE in row else None
         except DynamoDBLangGraphError as error:
             self._lose(error, row["PK"])
         return SessionInfo(

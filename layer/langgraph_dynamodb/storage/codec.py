@@ -52,12 +52,12 @@ class Codec:
 
     def __init__(self, serde: Serializer, options: PayloadOptions) -> None:
         self._options = options
-        self._serde = serde
-        self._cipher: Any = None
+        self.serde = serde
+        self.cipher: Any = None
         # Ciphertext neither compresses nor deltas, so take LangGraph's `EncryptedSerializer` apart and
         # apply its cipher last. A subclass that serializes in its own way is left whole.
         if getattr(serde.dumps_typed, "__qualname__", "") == "EncryptedSerializer.dumps_typed":
-            self._serde, self._cipher = serde.serde, serde.cipher  # type: ignore[attr-defined]
+            self.serde, self.cipher = serde.serde, serde.cipher  # type: ignore[attr-defined]
 
     def encode(self, value: Any, field: str) -> Sealed:
         return self.seal(self.dump(value, field), field)
@@ -68,22 +68,22 @@ class Codec:
     def dump(self, value: Any, field: str) -> bytes:
         """A value's plain bytes. `field` names it in an error."""
         try:
-            tag, data = self._serde.dumps_typed(value)
+            tag, data = self.serde.dumps_typed(value)
         except DynamoDBLangGraphError:
             raise
         except Exception as error:
-            problem = f"holds something that {type(self._serde).__name__} cannot store; see the chained cause"
+            problem = f"holds something that {type(self.serde).__name__} cannot store; see the chained cause"
             raise invalid(field, problem) from error
         return self._within_limit(b"".join((tag.encode(), b"\0", data)), field)
 
     def load(self, plain: bytes) -> Any:
         tag, _, data = plain.partition(b"\0")
         try:
-            return self._serde.loads_typed((tag.decode(), data))
+            return self.serde.loads_typed((tag.decode(), data))
         except DynamoDBLangGraphError:
             raise
         except Exception as error:
-            message = f"{type(self._serde).__name__} refused a stored value; pass the serde= that wrote it"
+            message = f"{type(self.serde).__name__} refused a stored value; pass the serde= that wrote it"
             raise DynamoDBLangGraphError(ErrorCode.UNSUPPORTED_FORMAT, message, field="serde") from error
 
     def seal(self, plain: bytes, field: str, base: bytes | None = None) -> Sealed:
@@ -91,8 +91,8 @@ class Codec:
         self._within_limit(plain, field)
         level = self._options.compression_level
         body = _checked(_RAW, plain) if level is None else b"".join(_compress(plain, base, level))
-        if self._cipher is not None:
-            name, ciphertext = self._cipher.encrypt(body)
+        if self.cipher is not None:
+            name, ciphertext = self.cipher.encrypt(body)
             body = _checked(_ENCRYPTED, name.encode() + b"\0" + ciphertext)
         return Sealed(body)
 
@@ -121,10 +121,10 @@ class Codec:
         name, _, ciphertext = body.partition(b"\0")
         message = "a payload is encrypted; pass serde=EncryptedSerializer(...) with the key that wrote it"
         denied = DynamoDBLangGraphError(ErrorCode.ACCESS_DENIED, message, field="serde")
-        if self._cipher is None:
+        if self.cipher is None:
             raise denied
         try:
-            return bytes(self._cipher.decrypt(name.decode(), ciphertext))
+            return bytes(self.cipher.decrypt(name.decode(), ciphertext))
         except Exception as error:
             raise denied from error
 

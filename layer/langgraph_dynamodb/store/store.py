@@ -70,7 +70,7 @@ class DynamoDBStore(Adapter, BaseStore):
         require_serializer(self.serde)
         self.ttl_config = _checked_ttl(ttl)
         self.index_config = index
-        self._embedder = None if index is None else Embedder(index, embedding_model)
+        self.embedder = None if index is None else Embedder(index, embedding_model)
         self._max_rows = require_int("max_rows", max_rows, 1, 2**31 - 1)
         self.storage = Storage(
             table, bucket=bucket, retry=retry, payloads=payloads, indexes=indexes, connection=connection
@@ -80,7 +80,7 @@ class DynamoDBStore(Adapter, BaseStore):
     @property
     def embeddings(self) -> Any:
         """The model as a LangChain `Embeddings`, or `None` without an index."""
-        return self._embedder and self._embedder.embeddings
+        return self.embedder and self.embedder.embeddings
 
     @property
     def vector_backend(self) -> Any:
@@ -95,7 +95,7 @@ class DynamoDBStore(Adapter, BaseStore):
         transaction: if one fails, others may have been applied, and the batch is safe to repeat.
         """
         batch, texts = self._prepare(ops)
-        if (embedder := self._embedder) is None:
+        if (embedder := self.embedder) is None:
             return self._execute(batch, texts, [], [])
         asked = distinct(texts)
         documents, *queries = self.storage.pool.gather(
@@ -107,7 +107,7 @@ class DynamoDBStore(Adapter, BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """`batch`, with the model's async methods."""
         run, ops = self.storage.pool.run, list(ops)
-        if (embedder := self._embedder) is None or not hasattr(embedder.embeddings, "aembed_documents"):
+        if (embedder := self.embedder) is None or not hasattr(embedder.embeddings, "aembed_documents"):
             return await run(self.batch, ops)
         with self._locating("batch"):
             batch, texts = await run(self._prepare, ops)
@@ -138,13 +138,13 @@ class DynamoDBStore(Adapter, BaseStore):
 
     def _prepare(self, ops: Iterable[Op]) -> tuple[Batch, list[list[str]]]:
         """The checked batch, and the texts to embed for each of its puts."""
-        batch, embedder = Batch.of(ops, self._codec), self._embedder
+        batch, embedder = Batch.of(ops, self._codec), self.embedder
         return batch, [embedder.texts(put.value, put.fields) if embedder else [] for put in batch.puts]
 
     def _execute(
         self, batch: Batch, texts: list[list[str]], documents: Sequence[Vector], queries: Sequence[Vector]
     ) -> list[Result]:
-        embedder = self._embedder
+        embedder = self.embedder
         embedded = embedder.attributes(texts, documents) if embedder else [vectors.NONE] * len(texts)
         for put, attributes in zip(batch.puts, embedded, strict=True):
             put.row |= attributes

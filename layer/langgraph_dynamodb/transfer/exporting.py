@@ -124,13 +124,11 @@ def _session(history: DynamoDBChatMessageHistory, session_id: str) -> list[str]:
     if (found := read_batches(history, session_id)) is None:
         return []
     info, batches = found
-    codec = history._codec
+    codec = history.codec
     head = lines.line(
         "session", id=session_id, owner=info.owner, expires_at=info.expires_at, batches=len(batches)
     )
-    content = partial(
-        _readable_or_sealed, codec, codec._serde is JSON_SERDE and not codec._cipher, "messages"
-    )
+    content = partial(_readable_or_sealed, codec, codec.serde is JSON_SERDE and not codec.cipher, "messages")
     return [head] + [
         lines.line("batch", added_at=batch.added_at, **content([to_record(m) for m in batch.messages]))
         for batch in batches

@@ -134,7 +134,7 @@ def _session(
     messages: list[BaseMessage] = []
     for part in parts:
         added = [
-            _message(record) for record in _opened(history._codec, "messages", part.messages, part.sealed)
+            _message(record) for record in _opened(history.codec, "messages", part.messages, part.sealed)
         ]
         batches.append(Batch(added, part.added_at, len(messages)))
         messages += added

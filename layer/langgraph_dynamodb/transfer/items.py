@@ -145,7 +145,7 @@ def _copied(target: DynamoDBStore, record: ItemRecord, dry_run: bool) -> str:
 
 
 def _embedded(target: DynamoDBStore, record: ItemRecord) -> ItemRecord:
-    embedder = target._embedder
+    embedder = target.embedder
     if embedder is None or record.model == embedder.model:
         return record
     texts = embedder.texts(record.value, record.index)

@@ -64,7 +64,7 @@ def _copied(
     if not (news := messages[len(held) - start :]):
         return "unchanged" if start + len(messages) == len(held) else "newer"
     if not transfer.dry_run:
-        now, ttl = target.storage.now(), target._writer._ttl
+        now, ttl = target.storage.now(), target.ttl_seconds
         expires_at = None if ttl == rows.FOREVER else rows.as_datetime(rows.micros(now + ttl))
         batch = Batch(news, rows.as_datetime(rows.micros(now)), len(held))
         append_batch(target, session_id, batch, expires_at=expires_at)
