@@ -106,6 +106,29 @@ def test_put_that_lands_hours_late_does_not_vouch_for_its_own_ancestors():
 def test_read_that_was_frozen_between_its_requests_does_not_revive_a_deleted_thread():
     with Model() as model:
         model.run(1, "turn")
-        model.step(model.begin(0, "put_again", "a", 1))
+        model.step(again := model.begin(0, "put_again", "a", 1))
         play(model, ["delete", 2 * HOUR, "sweep"])
+        model.thaw(again)
         model.wind_down()
+
+
+def test_checkpoint_never_points_at_a_transcript_that_a_sweep_has_planned_to_delete():
+    with Model("transcript") as model:
+        model.run(1, "turn")
+        run = model.stop_before(model.begin(0, "turn"), CHECKPOINT, alone=False)
+        play(model, ["drop_run", "turn", 2 * HOUR])
+        sweep = model.stop_before(model.begin(1, "sweep"), "#X#")
+        model.finish(run)
+        model.finish(sweep)
+        assert run.call.error.code is ErrorCode.EXPIRED_ANCESTOR
+        model.wind_down()
+
+
+def test_rows_that_land_after_their_threads_tombstone_is_gone_are_swept():
+    with Model() as model:
+        play(model, ["turn", "delete", "turn"])
+        run = model.stop_before(model.begin(0, "turn"), CHECKPOINT, alone=False)
+        play(model, ["delete", 2 * HOUR, "sweep"])
+        model.thaw(run)
+        play(model, [2 * HOUR, "sweep"])
+        assert model.aws.rows() == []

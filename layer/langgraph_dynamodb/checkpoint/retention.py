@@ -133,7 +133,7 @@ def _survey(storage: Storage, pk: str, erasing: bool = False) -> tuple[Row | Non
 def _by_generation(thread: Row | None, found: list[Row]) -> tuple[Row | None, list[Row], list[Row]]:
     generation = layout.generation_of(thread)
     current = [row for row in found if row.get(GENERATION) == generation]
-    remains = [row for row in found if row.get(GENERATION) != generation] if thread else []
+    remains = [row for row in found if row.get(GENERATION) != generation]
     return thread, current, remains
 
 

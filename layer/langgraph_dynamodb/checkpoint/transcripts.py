@@ -113,6 +113,10 @@ class TranscriptPut:
         """What the checkpoint stores for each channel."""
         return {channel: _TranscriptRef(w.transcript_id, w.head) for channel, w in self._writes.items()}
 
+    def first_rows(self, place: Place) -> set[str]:
+        """The sort keys of the rows that create these transcripts."""
+        return {place.transcript(keys.segment(write.transcript_id), 0) for write in self._writes.values()}
+
     def plan(self, timeline: Timeline, parent: Row | None, horizon: float) -> tuple[Row, dict[Key, Row]]:
         """The checkpoint's pointers, and the rows to write with it."""
         inherited = {pointer[0]: pointer for pointer in (parent or {}).get(layout.TRANSCRIPTS, {}).values()}

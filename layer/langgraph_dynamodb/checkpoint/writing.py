@@ -278,11 +278,14 @@ class CheckpointPut:
         now = storage.now()
         outline = retention.read_outline(storage, place.pk, thread.generation, f"{place.namespace}#")
         # Not visible is enough if something needs it that will be spared for two more leases.
-        row = outline.states(outline.in_use(now + 2 * rows.LEASE - rows.GRACE)).get(sort_key)
+        spared = outline.in_use(now + 2 * rows.LEASE - rows.GRACE)
+        row = outline.states(spared).get(sort_key)
         if row and retention.renew(storage, outline, [row], thread.horizon):
             return Sighting(thread, row, now)
         if required:
             raise missing("the parent that this checkpoint builds on")
+        if self._transcripts.first_rows(place) & (outline.rows.keys() - outline.needs(spared).keys()):
+            raise missing("the transcript that this checkpoint points to")  # Or a sweep is about to take it.
         return Sighting(thread, None)
 
     def _base(self, parent: Sighting) -> Frame | None:
