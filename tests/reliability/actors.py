@@ -224,9 +224,12 @@ class Actor:
         op.detail = word = f"w{op.start}"
         value = {"word": word, "attachment": noise(word) if variant & 1 else ""}
         if variant & 2:
-            bystander = PutOp(NAMESPACE, "bystander", value, ttl=None)
-            ttl = self._store.ttl_config["default_ttl"]
-            self._store.batch([PutOp(NAMESPACE, op.subject, value, ttl=ttl), bystander])
+            # Without a backend, a batch of small items goes into one transaction.
+            store = DynamoDBStore(**self._options, index=INDEX, embedding_model="model")
+            others = [PutOp(NAMESPACE, f"other {number}", {"word": word}) for number in range(7)]
+            store.batch(
+                [PutOp(NAMESPACE, op.subject, value, ttl=self._store.ttl_config["default_ttl"]), *others]
+            )
         else:
             self._store.put(NAMESPACE, op.subject, value)
 

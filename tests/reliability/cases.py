@@ -13,12 +13,12 @@ LARGE, ASYNC, EXIT = 1, 2, 4
 
 
 def play(model, script, actor=1):
-    """A step is seconds to pass, "reap", "kill", or a call: its kind, or (kind, subject, variant)."""
+    """A step is seconds to pass, "reap", "restore", "kill", a kind of call, or (kind, subject, variant)."""
     for step in script:
         if isinstance(step, int):
             model.advance(step)
-        elif step == "reap":
-            model.reap()
+        elif step in ("reap", "restore"):
+            getattr(model, step)()
         elif step == "kill":
             model.kill(actor)
         else:
@@ -107,7 +107,8 @@ CASES = {
     "copy_thread": Case(("copy", "b"), (("pause", "a", LARGE),)),
     "store put": Case(("put_item", "a")),
     "store put over an object": Case(("put_item", "a", LARGE), (("put_item", "a", LARGE),)),
-    "store batch": Case(("put_item", "a", 2), ("put_item", 4 * HOUR), ttl=3 * HOUR),
+    "store put over an expired item": Case(("put_item", "a"), ("put_item", 4 * HOUR), ttl=3 * HOUR),
+    "store batch": Case(("put_item", "a", 2), ("put_item",)),
     "store delete": Case(("delete_item", "a"), (("put_item", "a", LARGE),)),
     "store refresh": Case(("get_item", "a"), ("put_item", HOUR), ttl=3 * HOUR),
     "first add_messages": Case(("add", "a")),
@@ -115,6 +116,10 @@ CASES = {
     "clear": Case(("clear", "a"), ("add", ("add", "a", LARGE))),
     "sweep": Case(("sweep", "a"), _LITTER),
     "backfill": Case(("backfill", "a", 2), (("turn", "a", EXIT), "edit", "add", "put_item")),
+    "backfill of a restored table": Case(
+        ("backfill", "a"),
+        (("turn", "a", LARGE | EXIT), ("add", "a", LARGE), ("put_item", "a", LARGE), "restore"),
+    ),
     "reconcile": Case(("reconcile", "a"), ("put_item", ("backfill", "a", 2))),
 }
 

@@ -81,6 +81,7 @@ class MemoryAws:
 
     def __init__(self, now):
         self._now = now
+        self.created = now()
         self.items = {}
         self.objects = {}
         self.vectors = set()
@@ -109,7 +110,7 @@ class MemoryAws:
 
     def _DescribeTable(self, params):
         arn = f"arn:aws:dynamodb:us-east-1:000000000000:table/{params['TableName']}"
-        return {"Table": {"TableArn": arn, "CreationDateTime": datetime(2027, 1, 1, tzinfo=UTC)}}
+        return {"Table": {"TableArn": arn, "CreationDateTime": datetime.fromtimestamp(self.created, UTC)}}
 
     def _GetItem(self, params):
         item = self.items.get(_key(params["Key"]))

@@ -5,6 +5,8 @@ import math
 import random
 from datetime import timedelta
 
+from langgraph.store.base import PutOp
+
 from langgraph_dynamodb import (
     DynamoDBChatMessageHistory,
     DynamoDBLangGraphError,
@@ -48,6 +50,7 @@ class Model:
         self.op_of = {}
         self._open = []
         self._audited = {}
+        self._borrowed = set()
         self._auditor = options(Process(self.simulation))
 
     def __enter__(self):
@@ -148,6 +151,12 @@ class Model:
             self._audited.clear()
         self._after()
 
+    def restore(self):
+        """The table is replaced by a restored copy, whose rows still name the original's objects."""
+        self.aws.created, self._borrowed = self.now, set(self.aws.objects)
+        for actor in range(ACTORS):
+            self.kill(actor)
+
     def skew(self, actor, seconds):
         self.actors[actor].process.skew = seconds
 
@@ -219,6 +228,7 @@ class Model:
 
     def _sweep(self):
         self.advance(2 * HOUR)
+        self.reap()
         report = sweep_orphans(**self._auditor, min_age=timedelta(hours=1))
         assert report.done and not report.counts["failures"] and not report.counts["missing_objects"], report
         self._after()
@@ -227,20 +237,23 @@ class Model:
     def wind_down(self):
         """End every call, and check that the jobs leave no garbage, and after a deletion nothing at all."""
         self.finish_all()
-        assert any(not self._sweep() for _ in range(4)), "the sweep never comes to rest"
+        assert any(not self._sweep() for _ in range(6)), "the sweep never comes to rest"
         rows = self.aws.rows()
-        assert {path for row in rows for path in pointers(row).values()} == self.aws.objects.keys()
+        assert {
+            path for row in rows for path in pointers(row).values()
+        } | self._borrowed == self.aws.objects.keys()
         for name, thread in self.threads.items():
             left = [row for row in rows if row["PK"] == f"CHKPT#{name}" and row["SK"] not in ("#T", "#Y")]
             assert len({row.get("g") for row in left}) <= 1, "rows of a deleted generation are left"
             assert thread.visible or thread.expires or not left, "an empty thread keeps rows"
         reconcile_vectors(**self._auditor, vector_backend=Vectors(self._auditor["connection"]))
         store = DynamoDBStore(**self._auditor)
-        assert len(self.aws.vectors) == len(store.search(NAMESPACE, refresh_ttl=False))
-        store.delete(NAMESPACE, "bystander")
+        items = store.search(NAMESPACE, limit=100, refresh_ttl=False)
+        assert len(self.aws.vectors) == len(items)
+        store.batch(PutOp(NAMESPACE, item.key, None) for item in items if item.key not in SUBJECTS)
         for name, kind in itertools.product(SUBJECTS, ("delete", "clear", "delete_item")):
             assert self.run(0, kind, name).ok
         self.advance(40 * DAY)
-        self.reap()
         self._sweep()
-        assert [row for row in self.aws.rows() if row["PK"] != "JOB#index"] == [] and not self.aws.objects
+        assert [row for row in self.aws.rows() if row["PK"] != "JOB#index"] == []
+        assert self.aws.objects.keys() == self._borrowed

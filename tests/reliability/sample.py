@@ -47,6 +47,7 @@ class Sample:
     def copy_of(cls, original):
         copy = cls.empty()
         copy.aws.items, copy.aws.objects = dict(original.aws.items), dict(original.aws.objects)
+        copy.aws.created = original.aws.created
         copy.simulation.now = original.simulation.now + 2 * HOUR
         return copy
 

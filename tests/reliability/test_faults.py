@@ -20,11 +20,11 @@ def attempt(case, trials, tally, kind):
 
 @pytest.mark.parametrize("name", cases := every_shape() if SOAK else CASES)
 def test_a_fault_at_every_request(name, tally):
-    """The quick run meets every request too, with a different few of the mishaps at each."""
+    """The quick run meets every request too, with a different half of the mishaps at each."""
     rng, trials = random.Random(name), []
     for position, operation in enumerate(cases[name].requests()):
         mishaps = mishaps_for(operation)
-        chosen = rng.sample(mishaps, scaled(len(mishaps) // 3, len(mishaps)))
+        chosen = rng.sample(mishaps, scaled(len(mishaps) // 2, len(mishaps)))
         trials += [(position, mishap, MISHAPS[mishap]) for mishap in chosen]
     attempt(cases[name], trials, tally, "faults")
 

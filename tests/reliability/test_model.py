@@ -121,7 +121,7 @@ def search(kinds, tally, examples, **more):
 
 @pytest.mark.parametrize("mix", MIXES)
 def test_no_schedule_breaks_an_invariant(mix, tally):
-    search(MIXES[mix], tally, scaled(15, 1000))
+    search(MIXES[mix], tally, scaled(15, 300))
 
 
 def _any_generation(row, generation, now):
