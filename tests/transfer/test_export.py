@@ -4,10 +4,15 @@ from datetime import timedelta
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 
 from langgraph_dynamodb import DynamoDBLangGraphError, DynamoDBStore, ErrorCode, PayloadOptions, sweep_orphans
+from langgraph_dynamodb.checkpoint import layout
+from langgraph_dynamodb.storage import shapes
 from langgraph_dynamodb.store.records import export_items
+from langgraph_dynamodb.transfer import exporting, lines
+from langgraph_dynamodb.transfer.items import migrate_store
 from langgraph_dynamodb.transfer.verifying import verify_table
 from tests.support import graphs
 from tests.support.graphs import DELTA, PLAIN, ask, config, line, put, say
@@ -227,3 +232,85 @@ def test_verify_names_each_kind_of_damage(here, world):
     named = {record.partition(" checkpoint")[0] for record, _ in reasons(report)}
     threads = {f"thread '{name}'" for name in ("t", "no-parent", "no-write", "no-entries", "pruned")}
     assert named == threads | {"session 's'", "item 'k' in ('users', '1')"} and not written(world)
+
+
+def test_the_file_has_a_place_for_every_attribute_of_the_layout():
+    declared = shapes._KINDS[layout.KIND].keys() - shapes._EVERY_KIND.keys()
+    on_the_threads_row = {layout.BORN, layout.HORIZON, layout.RECHECK}
+    carried = declared - on_the_threads_row - exporting._NOT_ATTRIBUTES
+    assert carried | {layout.WRITE_ID, layout.FRESH_START} == lines.Attributes.model_fields.keys()
+
+
+def test_an_attribute_that_the_file_has_no_place_for_fails_its_thread(here, world):
+    fill(here)
+    world.put_row(next(row for row in world.rows() if "#C#" in row["SK"]) | {"later": 1})
+    assert '"row"' not in here.export()
+    assert reasons(here.exported) == [("thread 't'", ErrorCode.UNSUPPORTED_FORMAT)]
+    assert "'later'" in here.exported.problems[0].reason
+
+
+@pytest.mark.parametrize("change", [{"lgd": 2}, {"id": 5}, {"w": 5}], ids=str)
+def test_a_malformed_or_newer_row_is_named_and_stops_nothing_else(here, world, change):
+    fill(here)
+    for row in world.rows():
+        world.put_row(row | change)
+    put(here.saver, config("sound"), {})
+    here.store.put(("users", "2"), "k", {})
+    here.history.add_message("sound", HumanMessage("x"))
+    world.put_row({"PK": "STORE#theirs", "SK": "x"})
+    here.export()
+    for report, outcome in ((verify_table(here.store, here.history), "sound"), (here.exported, "exported")):
+        names = [record for record, _ in reasons(report)]
+        assert names == ["row '1##k' in 'STORE#users'", "session 's'", "thread 't'"]
+        assert all(report.counts[kind] == {outcome: 1, "failed": 1} for kind in exporting.KINDS)
+
+
+def test_a_tombstone_is_no_item_and_does_not_block_a_restore(here, world):
+    here.store.put(("a",), "k", {"n": 1})
+    before = here.export()
+    here.store.delete(("a",), "k")
+    assert [row["expires"] for row in world.rows()] == [0]
+    assert '"item"' not in here.export() and here.exported.counts == {}
+    assert verify_table(here.store, here.history).counts == {}
+    assert here.load(before).counts == {"items": {"copied": 1}}
+    world.clock.advance(DAY)
+    world.reap()
+    assert here.store.get(("a",), "k").value == {"n": 1}
+
+
+def test_an_item_that_is_replaced_while_it_is_exported_is_read_again(here, monkeypatch):
+    here.store.put(("a",), "k", {"text": noise(900_000)})
+    objects = here.store.storage.objects
+    download = objects.download
+
+    def replaced_first(*given):
+        here.store.put(("a",), "k", {"text": "new"})
+        return download(*given)
+
+    monkeypatch.setattr(objects, "download", replaced_first)
+    assert '"new"' in here.export() and here.exported.ok
+
+
+def test_a_file_that_was_cut_short_is_refused_when_another_follows_it(here, there):
+    fill(here)
+    text = here.export()
+    assert there.load(text + text, dry_run=True).ok
+    with pytest.raises(DynamoDBLangGraphError, match=r"line 5: .*cut short"):
+        there.load("".join(text.splitlines(keepends=True)[:4]) + text, dry_run=True)
+
+
+def test_a_checkpoint_that_was_put_again_since_the_last_import_is_not_called_unchanged(here, there):
+    for number in range(2):
+        put(here.saver, config(), {"n": number}, checkpoint_id="1")
+    assert there.load(here.export()).ok
+    put(here.saver, config(), {"n": 2}, checkpoint_id="1")
+    assert reasons(there.load(here.export())) == [("line 2: thread 't'", ErrorCode.CONFLICT)]
+
+
+def test_migrating_our_own_store_needs_none_of_the_classes_in_its_values(world, other_world, monkeypatch):
+    old, new = (DynamoDBStore(**side.options(), serde=JsonPlusSerializer()) for side in (world, other_world))
+    old.put(("a",), "k", {"order": Order(1)})
+    with monkeypatch.context() as patch:
+        patch.delattr("tests.transfer.support.Order")
+        assert migrate_store(old, new).ok
+    assert new.get(("a",), "k").value == {"order": Order(1)}

@@ -49,13 +49,13 @@ def export_items(
     storage, cursor = store.storage, None
 
     def read_again(row: Row) -> list[ItemRecord]:
-        return [_record(store, fresh) for fresh in layout.get_live(storage, [key_of(row)]).values()]
+        return [read_record(store, fresh) for fresh in layout.get_live(storage, [key_of(row)]).values()]
 
     while True:
         page = layout.page(storage, layout.as_namespace("prefix", prefix), cursor=cursor)
         for row in page.rows:
             try:
-                records = [_record(store, row)]
+                records = [read_record(store, row)]
             except RowChanged:
                 records = storage.rereading(partial(read_again, row))
             except DynamoDBLangGraphError as error:
@@ -68,7 +68,7 @@ def export_items(
             return
 
 
-def _record(store: DynamoDBStore, row: Row) -> ItemRecord:
+def read_record(store: DynamoDBStore, row: Row) -> ItemRecord:
     storage = store.storage
     named = vectors.unpack(row, storage.load(row, layout.VECTORS)) if has_payload(row, layout.VECTORS) else []
     return ItemRecord(

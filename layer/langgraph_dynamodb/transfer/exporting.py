@@ -1,42 +1,40 @@
 """Writing a table out as JSON Lines. What is encrypted in the table is encrypted in the file."""
 
-import copy
 import threading
 from collections.abc import Collection, Iterable
 from dataclasses import fields
 from functools import partial
 from typing import IO, Any
 
+from ..aws.items import Row
 from ..checkpoint import layout
-from ..errors import invalid
+from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from ..history import layout as sessions
 from ..history.batches import read_batches
 from ..history.chat import DynamoDBChatMessageHistory
 from ..history.messages import to_record
+from ..storage import rows
 from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.json_serde import JSON_SERDE
-from ..storage.objects import has_payload
+from ..storage.objects import POINTER, has_payload
 from ..store.records import ItemRecord
 from ..store.store import DynamoDBStore
 from . import lines
-from .items import stored_items
+from .items import carrying, stored_items
 from .report import WORKERS, Progress, Transfer, TransferReport, item_name, session_name, thread_name
 from .steps import Facts
 from .stored import ThreadRows, partition_ids
-from .values import opaque
 
 KINDS = ("threads", "items", "sessions")
 # On imported pending writes: when they were first written. See `importing`.
 FIRST_WRITTEN = "was"
 _PAYLOADS = (layout.FRAME, layout.REPLACEMENT, layout.METADATA, layout.ENTRIES)
-
-
-def carrying(store: DynamoDBStore) -> DynamoDBStore:
-    """The store, with the objects in its values left packed."""
-    clone = copy.copy(store)
-    clone.serde = opaque(store.serde) or store.serde
-    return clone
+# What a row's line holds in another form, or the importing table gives the row itself.
+_NOT_ATTRIBUTES = {
+    *("PK", "SK", rows.VERSION, rows.TTL, layout.GENERATION, FIRST_WRITTEN),
+    *(name + suffix for name in _PAYLOADS for suffix in ("", POINTER)),
+}
 
 
 def export_table(
@@ -102,11 +100,20 @@ def _thread(storage: Storage, thread_id: str) -> list[str]:
     loaded = iter(storage.load_many(wanted))
     for row in needed:
         payloads = {name: next(loaded) for name in _PAYLOADS if has_payload(row, name)}
-        attributes = {name: row[name] for name in lines.Attributes.model_fields if name in row}
-        attributes[layout.WRITTEN] = row.get(FIRST_WRITTEN, row[layout.WRITTEN])
-        crc32 = lines.checksum(payloads)
+        attributes, crc32 = _attributes(row), lines.checksum(payloads)
         found.append(lines.line("row", key=row["SK"], attributes=attributes, payloads=payloads, crc32=crc32))
     return found
+
+
+def _attributes(row: Row) -> Row:
+    attributes = {name: value for name, value in row.items() if name not in _NOT_ATTRIBUTES}
+    if unknown := attributes.keys() - lines.Attributes.model_fields.keys():
+        message = (
+            f"row {row['SK']!r} has the attribute {min(unknown)!r}, which the file has no place for; "
+            "remove it, or upgrade langgraph-dynamodb"
+        )
+        raise DynamoDBLangGraphError(ErrorCode.UNSUPPORTED_FORMAT, message)
+    return attributes | {layout.WRITTEN: row.get(FIRST_WRITTEN, row[layout.WRITTEN])}
 
 
 def _readable_or_sealed(codec: Codec, is_plain: bool, name: str, value: Any) -> dict[str, Any]:

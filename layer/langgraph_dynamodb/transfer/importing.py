@@ -22,8 +22,8 @@ from ..storage.engine import Storage
 from ..store.records import ItemRecord
 from ..store.store import DynamoDBStore
 from . import lines
-from .exporting import FIRST_WRITTEN, carrying
-from .items import copy_item
+from .exporting import FIRST_WRITTEN
+from .items import carrying, copy_item
 from .lines import BatchLine, ItemLine, RowLine, SessionLine, ThreadLine
 from .report import (
     WORKERS,
@@ -182,6 +182,9 @@ def _is_news(row: Row, held: Row | None) -> bool:
         return bool(row[WRITE_ID] != held[WRITE_ID] and row[WRITTEN] > held.get(FIRST_WRITTEN, held[WRITTEN]))
     # A delta decodes only against the very frame that it was made from, and a write id names that frame.
     if row[WRITE_ID] != held[WRITE_ID]:
+        raise diverged()
+    # Two later puts of one id carry nothing that tells which came last.
+    if REVISION in row and held.get(REVISION) not in (None, row[REVISION]):
         raise diverged()
     return REVISION in row and REVISION not in held
 

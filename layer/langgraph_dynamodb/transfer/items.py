@@ -1,5 +1,6 @@
 """Migrating a store's items from any `BaseStore`."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -9,17 +10,18 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, InvalidNamespaceError, PutOp, validate_op_namespace
 
+from ..aws.items import Expression, Row, key_of
 from ..errors import invalid
-from ..storage import keys, rows
-from ..storage.engine import Storage
+from ..storage import keys, rows, shapes
+from ..storage.engine import RowChanged, Storage
 from ..store import layout
 from ..store.layout import Namespace
-from ..store.records import ItemRecord, export_items, import_item
+from ..store.records import ItemRecord, import_item, read_record
 from ..store.store import DynamoDBStore
 from . import sql, tables
 from .report import WORKERS, Progress, Transfer, TransferReport, item_name, unverified
 from .tables import SourceTable
-from .values import same
+from .values import opaque, same
 
 _PAGE = 500
 _TICK = timedelta(microseconds=1)
@@ -58,6 +60,8 @@ def migrate_store(
                 owned.enter_context(closing(storage.connection))
             records = _aws_items(transfer, storage, split_namespace)
         elif isinstance(source, DynamoDBStore):
+            if opaque(source.serde) and opaque(target.serde):
+                source, target = carrying(source), carrying(target)
             records = stored_items(transfer, source)
         elif isinstance(source, BaseStore):
             records = sql.items(source) if sql.is_sql(source) else _searched_items(source)
@@ -67,11 +71,38 @@ def migrate_store(
     return transfer.report()
 
 
-def stored_items(transfer: Transfer, store: DynamoDBStore, prefix: Namespace = ()) -> Iterator[ItemRecord]:
-    """Our own items. One that cannot be read is named in the report."""
-    return export_items(
-        store, prefix, lambda row, e: transfer.fail("items", item_name(*layout.address(row)), e)
-    )
+def carrying(store: DynamoDBStore) -> DynamoDBStore:
+    """The store, with the objects in its values left packed."""
+    clone = copy.copy(store)
+    clone.serde = opaque(store.serde) or store.serde
+    return clone
+
+
+def stored_items(transfer: Transfer, store: DynamoDBStore) -> Iterator[ItemRecord]:
+    """Our own live items. One that is damaged, or has a newer format, is named in the report."""
+    storage = store.storage
+
+    def read(row: Row | None) -> list[ItemRecord]:
+        return [read_record(store, row)] if row and layout.is_live(row, storage.now()) else []
+
+    def current(row: Row) -> list[ItemRecord]:
+        try:
+            return read(row)
+        except RowChanged:
+            return storage.rereading(lambda: read(storage.get(key_of(row))))
+
+    for page in storage.table.pages(where=Expression("begins_with(#PK, ?)", layout.PARTITIONS)):
+        for row in page.rows:
+            found = []
+            with transfer.isolated("items", _name_of(row)):
+                found = current(row)
+            yield from found
+
+
+def _name_of(row: Row) -> str:
+    if row.get(rows.VERSION) == rows.FORMAT and shapes.misfit(row) is None and keys.SEPARATOR in row["SK"]:
+        return item_name(*layout.address(row))
+    return f"row {row['SK']!r} in {row['PK']!r}"
 
 
 def _whole(fetch: Callable[..., list[Any]]) -> list[Any]:

@@ -174,6 +174,8 @@ def read(file: IO[str], max_bytes: int) -> Iterator[tuple[int, Line]]:
         found = _parsed(number, text)
         if (last is None or isinstance(last, Footer)) and not isinstance(found, Header):
             raise refusal(number, f"must be the header, {line('header', format=FORMAT).strip()}")
+        if isinstance(found, Header) and not (last is None or isinstance(last, Footer)):
+            raise refusal(number, "starts another file, so the one before it was cut short; export again")
         last = found
         if isinstance(found, Header) and found.format != FORMAT:
             message = (

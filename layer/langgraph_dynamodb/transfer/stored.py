@@ -7,13 +7,13 @@ from operator import itemgetter
 
 from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef
 
-from ..aws.items import Expression, Row, Update, key_of, unchanged
+from ..aws.items import Expression, Row, Update, key_of, present, unchanged
 from ..aws.table import starting
 from ..checkpoint import layout, pending, transcripts
 from ..checkpoint.dependencies import Outline
 from ..checkpoint.layout import BORN, EXPIRES, GENERATION, WRITTEN, Place
 from ..checkpoint.timeline import Timeline
-from ..storage import keys, rows
+from ..storage import keys, rows, shapes
 from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.recency import Recency, owner_of
@@ -23,10 +23,15 @@ _REPLAY_BYTES = 8 << 20
 
 
 def partition_ids(storage: Storage, kind: str) -> Iterator[str]:
-    """Every thread's or session's id, from a consistent Scan: an index may lag, or lack old rows."""
-    found = storage.rows(where=Expression("begins_with(#PK, ?)", kind + keys.SEPARATOR), attributes=["id"])
-    for _, partition in groupby(found, itemgetter("PK")):
-        yield keys.partition_text(max(partition, key=lambda row: "id" in row))
+    """Every thread's or session's id, from a consistent Scan: an index may lag, or lack old rows.
+
+    A damaged or newer row is left for its partition's reader to refuse, so that it fails one record alone.
+    """
+    where = Expression("begins_with(#PK, ?)", kind + keys.SEPARATOR) & present(rows.VERSION)
+    pages = storage.table.pages(where=where, attributes=["PK", "id"])
+    for pk, partition in groupby((row for page in pages for row in page.rows), itemgetter("PK")):
+        named = (row for row in partition if shapes.encoded_text(row.get("id")))
+        yield keys.partition_text(next(named, {"PK": pk}))
 
 
 class ThreadRows:

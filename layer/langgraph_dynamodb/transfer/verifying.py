@@ -10,8 +10,7 @@ from ..history.chat import DynamoDBChatMessageHistory
 from ..storage import keys
 from ..storage.codec import Serializer
 from ..store.store import DynamoDBStore
-from .exporting import carrying
-from .items import stored_items
+from .items import carrying, stored_items
 from .report import WORKERS, Progress, Transfer, TransferReport, session_name, thread_name
 from .steps import Address
 from .stored import StoredThread, partition_ids
