@@ -44,7 +44,7 @@ Parameters:
     Type: String
     Default: "3.13"
     AllowedValues: ["3.11", "3.12", "3.13", "3.14"]
-    Description: Of the layer and the jobs. Build with the same LAYER_PYTHON.
+    Description: Of the layer and the jobs. Build with the same LAYER_PYTHON. 3.11 is for the emulator only.
 
   SweepSchedule:
     Type: String
@@ -153,6 +153,7 @@ Conditions:
   FansOut: !Not [!Equals [!Ref Segments, "1"]]
   DynamoDBVectors: !Equals [!Ref VectorBackend, dynamodb]
   S3Vectors: !Equals [!Ref VectorBackend, s3vectors]
+  BuiltInVectors: !Or [!Equals [!Ref VectorBackend, dynamodb], !Equals [!Ref VectorBackend, s3vectors]]
   SweepOn: !Not [!Equals [!Ref SweepSchedule, "off"]]
   ReconcileOn: !And
     - !Not [!Equals [!Ref ReconcileSchedule, "off"]]
@@ -554,9 +555,12 @@ Resources:
         - !Ref AWS::NoValue
       Environment:
         Variables:
-          LANGGRAPH_DYNAMODB_VECTOR_BACKEND: !Ref VectorBackend
-          LANGGRAPH_DYNAMODB_VECTOR_BUCKET: !If [S3Vectors, !Select [1, !Split [/, !Ref VectorBucket]], ""]
-          LANGGRAPH_DYNAMODB_VECTOR_INDEX: !If [S3Vectors, !Sub "vectors-${VectorDimensions}", vectors]
+          LANGGRAPH_DYNAMODB_VECTOR_BACKEND: !If
+            - S3Vectors
+            - !Sub
+              - s3vectors/${Name}/vectors-${VectorDimensions}
+              - Name: !Select [1, !Split [/, !Ref VectorBucket]]
+            - !Ref VectorBackend
 
   ReconcileLogs:
     Type: AWS::Logs::LogGroup
@@ -1090,6 +1094,21 @@ Outputs:
     Description: An agent's LANGGRAPH_DYNAMODB_PREFIX, if it is not the default.
     Value: !Ref Prefix
     Export: {Name: !Sub "${AWS::StackName}-Prefix"}
+  KmsKeyArn:
+    Condition: HasKey
+    Description: An agent's LANGGRAPH_DYNAMODB_KMS_KEY, if it is not the bucket's default key.
+    Value: !Ref KmsKeyArn
+    Export: {Name: !Sub "${AWS::StackName}-KmsKeyArn"}
+  VectorBackend:
+    Condition: BuiltInVectors
+    Description: The backend, as the command's --vector-backend names it.
+    Value: !If
+      - S3Vectors
+      - !Sub
+        - s3vectors/${Name}/vectors-${VectorDimensions}
+        - Name: !Select [1, !Split [/, !Ref VectorBucket]]
+      - !Ref VectorBackend
+    Export: {Name: !Sub "${AWS::StackName}-VectorBackend"}
   VectorBucketName:
     Condition: S3Vectors
     Description: The bucket for S3VectorsBackend.

@@ -104,8 +104,8 @@ def test_a_stack_gives_the_table_the_bucket_and_the_vector_index(cli, here, worl
     outputs = {
         "TableName": world.table,
         "Prefix": "mine",
-        "VectorBucketName": "vectors",
-        "VectorIndexName": "vec",
+        "KmsKeyArn": "key",
+        "VectorBackend": "s3vectors/vectors/vec",
     }
     stacks = {"ours": outputs, "theirs": {"Other": "x"}}
 
@@ -126,7 +126,7 @@ def test_a_stack_gives_the_table_the_bucket_and_the_vector_index(cli, here, worl
     for name in ("theirs", "none"):
         assert "no stack" in cli("threads", "list", "--stack", name, exits=3).stderr
     target = Target(Settings(stack="ours"))
-    assert target.storage.payloads.prefix == "mine"
+    assert (target.storage.payloads.prefix, target.storage.payloads.kms_key) == ("mine", "key")
     chosen = [
         type(target.vector_backend(choice)) for choice in (None, "s3vectors/bucket/index", "dynamodb/vec")
     ]

@@ -115,9 +115,10 @@ def test_the_backend_and_the_model_come_from_import_paths(world, settings):
     assert vector_reconcile.handler({}, context())["counts"]["missing_vectors"] == 1
 
 
-def test_s3_vectors_come_from_the_stacks_settings(settings):
-    settings(VECTOR_BACKEND="s3vectors", VECTOR_BUCKET="vector-bucket")
-    assert isinstance(vector_reconcile._backend(), S3VectorsBackend)
+def test_s3_vectors_come_from_the_stacks_settings(settings, monkeypatch):
+    settings(VECTOR_BACKEND="s3vectors/vector-bucket/vectors")
+    monkeypatch.setattr(vector_reconcile, "reconcile_vectors", dict)
+    assert isinstance(vector_reconcile._reconcile()["vector_backend"], S3VectorsBackend)
 
 
 @pytest.mark.parametrize("choice", ["", "none", "s3vectors", "no_such_module:x", f"{SUPPORT}:nothing"])

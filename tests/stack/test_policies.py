@@ -139,7 +139,7 @@ def test_reconciliations_role(world, recorder, monkeypatch, choice):
     tiny = PayloadOptions(offload_threshold=1)
     for key in ("offloaded", "lost"):
         damage.store(world, payloads=tiny).put(("large",), key, {"text": key})
-    as_in_lambda(world, monkeypatch, VECTOR_BACKEND=choice, VECTOR_BUCKET="bucket")
+    as_in_lambda(world, monkeypatch, VECTOR_BACKEND=choice.replace("s3vectors", "s3vectors/bucket/vectors"))
     world.s3.delete_object(Bucket=world.bucket, Key=damage.rows_of(world, "STORE#large")[0]["vec_s3"])
     with recorder:
         for event in ({"prefix": ["large"]}, {"page_size": 1}, {"page_size": 1}):

@@ -38,8 +38,10 @@ def test_the_vector_index_is_the_one_that_the_backend_searches():
 def test_reconciliation_is_given_the_s3_vectors_index_that_the_stack_makes():
     stack = resolved(VectorBackend="s3vectors")
     variables = stack["ReconcileFunction"]["Environment"]["Variables"]
-    assert variables["LANGGRAPH_DYNAMODB_VECTOR_BUCKET"] == "VectorBucket"
-    assert variables["LANGGRAPH_DYNAMODB_VECTOR_INDEX"] == stack["VectorIndex"]["IndexName"]
+    index = stack["VectorIndex"]["IndexName"]
+    assert variables == {"LANGGRAPH_DYNAMODB_VECTOR_BACKEND": f"s3vectors/VectorBucket/{index}"}
+    in_template = source()["Resources"]["ReconcileFunction"]["Properties"]["Environment"]["Variables"]
+    assert [source()["Outputs"]["VectorBackend"]["Value"]] == list(in_template.values())
     assert "VectorIndex" not in resolved()
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..maintenance.naming import BACKENDS
 from .command import DryRun, Yes
 from .output import Exit, Output, plural, size
 from .store import Backend, labels
@@ -104,9 +105,7 @@ def reconcile(
     from ..maintenance.reconcile import reconcile_vectors
 
     if (backend := target.vector_backend(vector_backend)) is None:
-        raise invalid(
-            "--vector-backend", "is needed: dynamodb[/INDEX], s3vectors/BUCKET/INDEX or MODULE:NAME"
-        )
+        raise invalid("--vector-backend", f"is needed: {BACKENDS}")
     job = partial(reconcile_vectors, vector_backend=backend, prefix=labels(prefix) if prefix else ())
     deletes = {"orphaned_vectors": "orphaned vector", "stale_vectors": "stale vector"}
     _destructive(target, output, job, dry_run, yes, units_per_second, deletes)

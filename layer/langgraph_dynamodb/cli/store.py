@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import invalid
+from ..maintenance.naming import BACKENDS
 from .command import Limit, Yes
 from .output import Output, as_text, not_found, plural, safe
 from .target import Target
@@ -17,12 +18,7 @@ _DOTTED = "Labels joined with dots, such as users.42."
 Prefix = Annotated[str, typer.Argument(metavar="[PREFIX]", help=_DOTTED, show_default=False)]
 Namespace = Annotated[str, typer.Argument(metavar="NAMESPACE", help=_DOTTED)]
 Offset = Annotated[int, typer.Option(min=0, metavar="N", help="Skip this many.")]
-Backend = Annotated[
-    str | None,
-    typer.Option(
-        metavar="BACKEND", help="The store's: dynamodb[/INDEX], s3vectors/BUCKET/INDEX or MODULE:NAME."
-    ),
-]
+Backend = Annotated[str | None, typer.Option(metavar="BACKEND", help=f"The store's: {BACKENDS}.")]
 _PREVIEW = 40
 
 

@@ -1,7 +1,6 @@
 """The table that a command works on: found from options, a stack or the environment, and opened on demand."""
 
 import os
-import pkgutil
 import sys
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
+from ..maintenance import naming
 from ..storage.options import BUCKET_VARIABLE, TABLE_VARIABLE, IndexOptions, PayloadOptions, from_environment
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 IMPORT_PATH = "MODULE:NAME"
 Text = str | None
+_PAYLOAD_OUTPUTS = {"prefix": "Prefix", "kms_key": "KmsKeyArn"}
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,8 @@ class Target:
         if path not in self._loaded:
             if os.getcwd() not in sys.path:
                 sys.path.append(os.getcwd())
-            try:
-                found = pkgutil.resolve_name(path)
-                found = found() if callable(found) else found
-                self._loaded[path] = self.own(found) if hasattr(found, "__enter__") else found
-            except Exception as error:
-                problem = f"must be a module:name that loads from here ({type(error).__name__}: {error})"
-                raise invalid(option, problem) from error
+            found = naming.resolve(option, path)
+            self._loaded[path] = self.own(found) if hasattr(found, "__enter__") else found
         return self._loaded[path]
 
     def connect(self, profile: str | None = None, region: str | None = None) -> "Connection":
@@ -114,11 +110,13 @@ class Target:
         table = settings.table or outputs.get("TableName") or from_environment(TABLE_VARIABLE)
         if table is None:
             raise invalid("the table", f"is not set; pass --table or --stack, or set {TABLE_VARIABLE}")
-        of_stack = PayloadOptions(prefix=outputs["Prefix"]) if "Prefix" in outputs else None
+        of_stack: dict[str, Any] = {
+            field: outputs[name] for field, name in _PAYLOAD_OUTPUTS.items() if name in outputs
+        }
         return {
             "table": table,
             "bucket": settings.bucket or outputs.get("BucketName"),
-            "payloads": self.load("--payloads", settings.payloads) or of_stack,
+            "payloads": self.load("--payloads", settings.payloads) or PayloadOptions(**of_stack),
             "connection": self._connection,
         }
 
@@ -169,17 +167,6 @@ class Target:
         return self.factory.history(serde=self.serializer("--history-serde", path), **options)
 
     def vector_backend(self, choice: str | None) -> Any:
-        """`dynamodb[/INDEX]`, `s3vectors/BUCKET/INDEX` or an import path; by default the stack's."""
-        from ..store.backends.dynamodb import DynamoDBVectorBackend
-        from ..store.backends.s3_vectors import S3VectorsBackend
-
-        match (choice or "").split("/"):
-            case [""] if "VectorBucketName" in self.outputs:
-                return S3VectorsBackend(self.outputs["VectorBucketName"], self.outputs["VectorIndexName"])
-            case [""]:
-                return None
-            case ["dynamodb", *index] if len(index) < 2:
-                return DynamoDBVectorBackend(*index)
-            case ["s3vectors", bucket, index_name]:
-                return S3VectorsBackend(bucket, index_name)
-        return self.load("--vector-backend", choice)
+        """The one that `--vector-backend` names, or else the stack's, or `None`."""
+        choice = choice or self.outputs.get("VectorBackend")
+        return naming.vector_backend("--vector-backend", choice, self.load) if choice else None

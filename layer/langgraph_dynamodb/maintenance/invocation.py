@@ -2,7 +2,6 @@
 
 import json
 import logging
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
@@ -13,6 +12,7 @@ from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from ..errors import DynamoDBLangGraphError, invalid
 from ..storage.options import from_environment
+from .naming import resolve
 from .run import JobOptions, JobReport
 
 DRY_RUN_VARIABLE = "LANGGRAPH_DYNAMODB_DRY_RUN"
@@ -99,13 +99,8 @@ def imported(option: str, variable: str) -> dict[str, Any]:
 
     Import paths come from the function's settings alone, so that whoever may invoke it cannot choose code.
     """
-    if (path := from_environment(variable)) is None:
-        return {}
-    try:
-        found = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise invalid(variable, f"must be module:name, in the function or its layer ({error})") from error
-    return {option: found() if callable(found) else found}
+    path = from_environment(variable)
+    return {} if path is None else {option: resolve(variable, path)}
 
 
 def _from_json(text: str) -> object:
