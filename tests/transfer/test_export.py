@@ -314,3 +314,16 @@ def test_migrating_our_own_store_needs_none_of_the_classes_in_its_values(world, 
         patch.delattr("tests.transfer.support.Order")
         assert migrate_store(old, new).ok
     assert new.get(("a",), "k").value == {"order": Order(1)}
+
+
+def test_a_thread_whose_long_id_is_lost_is_named_and_a_deleted_one_is_not(here, world):
+    for name in (ODD, ODD + "deleted"):
+        put(here.saver, config(name), {})
+    world.delete_row(
+        head := next(r for r in world.rows() if (r["PK"], r["SK"]) == (layout.thread_pk(ODD), "#T"))
+    )
+    here.saver.delete_thread(ODD + "deleted")
+    here.history.add_message(ODD, HumanMessage("x"))
+    here.history.clear(ODD)
+    here.export()
+    assert reasons(here.exported) == [(f"partition {head['PK']!r}", ErrorCode.CORRUPT_PAYLOAD)]

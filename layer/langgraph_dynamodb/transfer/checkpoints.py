@@ -58,7 +58,7 @@ def migrate_checkpoints(
     writer = copy.copy(target)
     writer.owner_key = _OWNER
     with ExitStack() as owned:
-        every_id, open_thread = _open(source, writer, owned)
+        every_id, open_thread = _open(transfer, source, writer, owned)
 
         def migrate(thread_id: str) -> None:
             with transfer.isolated("threads", thread_name(thread_id)):
@@ -70,7 +70,7 @@ def migrate_checkpoints(
 
 
 def _open(
-    source: Any, writer: DynamoDBSaver, owned: ExitStack
+    transfer: Transfer, source: Any, writer: DynamoDBSaver, owned: ExitStack
 ) -> tuple[Callable[[], Iterable[str]], Callable[[str], ThreadSource]]:
     """How to list the source's threads, and how to read one. Settles the writer's serializer too."""
     table = tables.as_source_table(source)
@@ -87,9 +87,8 @@ def _open(
         return partial(tables.thread_ids, storage), open_thread
     if isinstance(source, DynamoDBSaver):
         storage = source.storage
-        return partial(partition_ids, storage, layout.KIND), partial(
-            StoredThread, storage, storage.codec(serde)
-        )
+        every_id = partial(partition_ids, transfer, storage, layout.KIND)
+        return every_id, partial(StoredThread, storage, storage.codec(serde))
     reader = copy.copy(source)
     reader.serde = serde
     if sql.is_sql(source):

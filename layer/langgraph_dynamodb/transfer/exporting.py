@@ -77,11 +77,13 @@ def export_table(
 
     file.write(lines.line("header", format=lines.FORMAT))
     if "threads" in kinds:
-        transfer.each(thread, partition_ids(storage, layout.KIND) if thread_ids is None else thread_ids)
+        transfer.each(
+            thread, partition_ids(transfer, storage, layout.KIND) if thread_ids is None else thread_ids
+        )
     if "items" in kinds:
         transfer.each(item, stored_items(transfer, store))
     if "sessions" in kinds:
-        transfer.each(session, partition_ids(storage, sessions.KIND))
+        transfer.each(session, partition_ids(transfer, storage, sessions.KIND))
     file.write(lines.line("end"))
     return transfer.report()
 

@@ -13,25 +13,40 @@ from ..checkpoint import layout, pending, transcripts
 from ..checkpoint.dependencies import Outline
 from ..checkpoint.layout import BORN, EXPIRES, GENERATION, WRITTEN, Place
 from ..checkpoint.timeline import Timeline
+from ..errors import corrupt
 from ..storage import keys, rows, shapes
 from ..storage.codec import Codec
 from ..storage.engine import Storage
 from ..storage.recency import Recency, owner_of
+from .report import Transfer
 from .steps import Address, Facts, Step, grouped
 
 _REPLAY_BYTES = 8 << 20
 
 
-def partition_ids(storage: Storage, kind: str) -> Iterator[str]:
+def partition_ids(transfer: Transfer, storage: Storage, kind: str) -> Iterator[str]:
     """Every thread's or session's id, from a consistent Scan: an index may lag, or lack old rows.
 
     A damaged or newer row is left for its partition's reader to refuse, so that it fails one record alone.
     """
     where = Expression("begins_with(#PK, ?)", kind + keys.SEPARATOR) & present(rows.VERSION)
-    pages = storage.table.pages(where=where, attributes=["PK", "id"])
-    for pk, partition in groupby((row for page in pages for row in page.rows), itemgetter("PK")):
-        named = (row for row in partition if shapes.encoded_text(row.get("id")))
-        yield keys.partition_text(next(named, {"PK": pk}))
+    pages = storage.table.pages(where=where, attributes=["PK", "SK", "id"])
+    for pk, group in groupby((row for page in pages for row in page.rows), itemgetter("PK")):
+        partition = list(group)
+        named = next((row for row in partition if shapes.encoded_text(row.get("id"))), {"PK": pk})
+        if keys.partition(kind, text := keys.partition_text(named)) == pk:
+            yield text
+        elif _lost_its_id(partition):
+            error = corrupt("its key holds only part of its id, and the row with the rest is gone or damaged")
+            transfer.fail("threads" if kind == layout.KIND else "sessions", f"partition {pk!r}", error)
+
+
+def _lost_its_id(partition: list[Row]) -> bool:
+    """Whether a partition that does not give its id should. A deleted thread or session need not."""
+    kinds = set(map(layout.kind_of, partition))
+    return any("id" in row for row in partition) or (
+        layout.CHECKPOINT in kinds and layout.THREAD not in kinds
+    )
 
 
 class ThreadRows:

@@ -46,9 +46,9 @@ def verify_table(
             if read_batches(history, session_id):
                 transfer.count("sessions", "sound")
 
-    transfer.each(thread, partition_ids(storage, layout.KIND))
+    transfer.each(thread, partition_ids(transfer, storage, layout.KIND))
     transfer.each(lambda _: transfer.count("items", "sound"), stored_items(transfer, carrying(store)))
-    transfer.each(session, partition_ids(storage, sessions.KIND))
+    transfer.each(session, partition_ids(transfer, storage, sessions.KIND))
     return transfer.report()
 
 
