@@ -109,6 +109,11 @@ Parameters:
     Default: ""
     AllowedPattern: "^([\\w.]+:[\\w.]+)?$"
     Description: The module:name of the store's IndexConfig. The backfill embeds items that lack its vectors.
+  StoreSerializer:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([\\w.]+:[\\w.]+)?$"
+    Description: The module:name of the store's serializer, if Embeddings is set and it is not the default.
   EmbeddingModel:
     Type: String
     Default: ""
@@ -671,6 +676,7 @@ Resources:
         Variables:
           LANGGRAPH_DYNAMODB_OWNER_KEY: !Ref OwnerKey
           LANGGRAPH_DYNAMODB_SERDE: !Ref Serializer
+          LANGGRAPH_DYNAMODB_STORE_SERDE: !Ref StoreSerializer
           LANGGRAPH_DYNAMODB_EMBEDDINGS: !Ref Embeddings
           LANGGRAPH_DYNAMODB_EMBEDDING_MODEL: !Ref EmbeddingModel
 

@@ -17,5 +17,6 @@ def _backfill(**given: Any) -> JobReport:
         | setting("embedding_model", "LANGGRAPH_DYNAMODB_EMBEDDING_MODEL", str)
         | imported("index", "LANGGRAPH_DYNAMODB_EMBEDDINGS")
         | imported("serde", "LANGGRAPH_DYNAMODB_SERDE")
+        | imported("store_serde", "LANGGRAPH_DYNAMODB_STORE_SERDE")
     )
     return backfill_indexes(**stack | given)

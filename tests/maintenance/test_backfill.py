@@ -203,3 +203,18 @@ def test_a_bad_argument_costs_no_request(world, bad):
     with pytest.raises(DynamoDBLangGraphError, match=next(iter(bad))):
         run(world, **bad)
     assert world.operations() == []
+
+
+def test_an_item_that_the_model_refuses_is_named_and_holds_up_no_other(world, caplog):
+    def picky(texts):
+        if "secret" in texts:
+            raise ValueError("secret is too long")
+        return embed(texts)
+
+    for key in ("damaged", "fine", "refused"):
+        damage.store(world, index=None).put(("a",), key, {"text": key.replace("refused", "secret")})
+    world.put_row(world.rows()[0] | {"value": b"junk"})
+    report = run(world, index=INDEX | {"embed": picky})
+    assert report.done and found(report) == {"items_embedded": 1, "failures": 2}
+    assert report.examples == {"failures": ["STORE#a #damaged", "STORE#a #refused"]}
+    assert "ValueError" in caplog.text and "secret" not in caplog.text

@@ -13,6 +13,7 @@ from tests.maintenance import damage
 from tests.maintenance.support import as_in_lambda, context, offloaded, orphan
 from tests.support.emulator import ROOT
 from tests.support.world import DAY, HOUR
+from tests.transfer.support import encrypted
 
 SAMPLES = sorted((ROOT / "events").glob("*.json"))
 SUPPORT = "tests.maintenance.support"
@@ -133,3 +134,9 @@ def test_the_handlers_start_without_the_heavy_libraries():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "handlers", text=True).split()
     heavy = {"langchain_core", "langgraph", "numpy", "boto3", "pydantic", "aws_xray_sdk"}
     assert "botocore" in loaded and not heavy.intersection(loaded)
+
+
+def test_an_encrypted_store_is_embedded_with_the_serializer_that_the_stack_names(world, settings):
+    damage.store(world, index=None, serde=encrypted()).put(("a",), "k", {"text": "bare"})
+    settings(EMBEDDINGS=f"{SUPPORT}:INDEX", STORE_SERDE="tests.transfer.support:encrypted")
+    assert index_backfill.handler({}, context())["counts"]["items_embedded"] == 1

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..aws.connection import Connection
 from ..aws.items import Row, Update, equal, key_of
 from ..aws.pool import chunks
 from ..aws.retry import RetryPolicy
-from ..errors import invalid, require_type
+from ..errors import DynamoDBLangGraphError, invalid, require_type
 from ..storage import rows
 from ..storage.codec import Sealed, Serializer, require_serializer
 from ..storage.engine import Storage
@@ -88,11 +89,29 @@ class Vectors:
     def fill(self, run: Run, page: list[Row]) -> None:
         for items in chunks((row for row in page if row["PK"].startswith(PARTITIONS)), _ITEMS_PER_CALL):
             run.pace()
-            report = self._embed_rows(
-                run.storage, items, self._embedder, serde=self._serde, dry_run=run.dry_run
-            )
-            run.count("items_embedded", report.embedded)
-            run.failed("store items", "they are damaged, or need the store's serializer", report.unreadable)
+            self._embed(run, items)
+
+    def _embed(self, run: Run, items: list[Row]) -> None:
+        """Embed some items, and name each one that cannot be, so that it does not end every pass here."""
+        embed = partial(self._embed_rows, run.storage, embedder=self._embedder, serde=self._serde)
+        try:
+            report = embed(items, dry_run=run.dry_run)
+        except Exception as error:
+            if isinstance(error, DynamoDBLangGraphError) and error.context.field != "index":
+                raise
+            self._embedder.embed([["probe"]])  # Raises if the fault is the model's, and not an item's.
+            if len(items) == 1:
+                # The model's message may quote the text.
+                run.failed(name_of(items[0]), f"embedding it failed with {type(error).__name__}")
+                return
+            for item in items:
+                run.pace()
+                self._embed(run, [item])
+            return
+        run.count("items_embedded", report.embedded)
+        for item in items if report.unreadable else ():
+            if embed([item], dry_run=True).unreadable:
+                run.failed(name_of(item), "it is damaged, or needs the store's serializer")
 
 
 class Backfill(Job):
