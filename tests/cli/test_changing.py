@@ -15,6 +15,7 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph_dynamodb import DynamoDBStore
 from langgraph_dynamodb.aws.items import Key, marshal_row
 from langgraph_dynamodb.storage.leases import Lease
+from tests.maintenance.support import offloaded, versioned
 from tests.support import postgres
 from tests.support.graphs import config, put, values
 from tests.support.world import DAY
@@ -230,3 +231,40 @@ def test_a_source_that_cannot_be_opened_says_why(cli, tmp_path, monkeypatch):
         "pip install langgraph-checkpoint-sqlite"
         in cli("migrate", "store", f"sqlite://{tmp_path}/db", exits=2).stderr
     )
+
+
+def test_a_sweep_that_restores_one_object_still_reports_another_that_is_lost(cli, world):
+    storage = world.storage()
+    world.s3.delete_object(Bucket=world.bucket, Key=offloaded(storage, "lost"))
+    versioned(world)
+    world.s3.delete_object(Bucket=world.bucket, Key=offloaded(storage, "kept"))
+    counts = cli.json("sweep", "--restore", "--yes", exits=1)["counts"]
+    assert (counts["restored_objects"], counts["missing_objects"]) == (1, 1)
+
+
+def test_an_error_in_the_users_own_code_is_one_inert_line(cli, here, app_module):
+    def refuse(texts):
+        raise RuntimeError("no \x1b[2J[red]model\nsecret")
+
+    app_module.index = {"dims": 2, "embed": refuse}
+    here.store.put(("a",), "k", {"text": "a"})
+    (said,) = cli("backfill", "--index", "my_app:index", exits=7).stderr.splitlines()
+    assert said.startswith(r"error [unexpected]: RuntimeError: no \x1b[2J[red]model; ")
+
+
+def test_the_listings_and_the_jobs_pass_over_a_tombstone(cli, here, world, app_module):
+    app_module.backend = Backend()
+    app_module.index = {"dims": 2, "embed": lambda texts: [[1, 2]] * len(texts)}
+    here.store.put(("users",), "k", {"text": "a"})
+    here.store.delete(("users",), "k")
+    (tombstone,) = world.rows()
+    assert cli.json("store", "list")["items"] == cli.json("store", "namespaces")["namespaces"] == []
+    cli("store", "show", "users", "k", exits=3)
+    cli("store", "delete", "users", "--yes", exits=3)
+    for words in (
+        ("sweep", "--yes"),
+        ("backfill", "--index", "my_app:index"),
+        ("reconcile", "--vector-backend", "my_app:backend", "--yes"),
+    ):
+        assert {name for name, count in cli.json(*words)["counts"].items() if count} == {"rows_scanned"}
+    assert world.rows() == [tombstone]

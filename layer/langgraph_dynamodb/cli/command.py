@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import DynamoDBLangGraphError, ErrorCode
-from .output import Exit, Output
+from .output import Exit, Output, first_line
 from .target import Settings, Target
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -58,6 +58,13 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
             output.error(
                 "file", f"{error.strerror}: {error.filename or 'the file'}; check the path and the disk"
             )
+            raise typer.Exit(Exit.ERROR) from None
+        except typer.Exit:
+            raise
+        except Exception as error:
+            # Left to Python, it would exit with the code for findings, and print its text unescaped.
+            remedy = "check the code that you named as MODULE:NAME, if any, or else report this"
+            output.error(ErrorCode.UNEXPECTED, f"{first_line(error)}; {remedy}")
             raise typer.Exit(Exit.ERROR) from None
 
     own = list(inspect.signature(command).parameters.values())[2:]

@@ -57,8 +57,7 @@ def _finish(output: Output, report: "JobReport") -> None:
                 output.say(f"{name.replace('_', ' ')}: {example}", style="red")
 
     output.result(report.as_dict(), for_people)
-    counts = report.counts
-    if counts.get("failures") or counts.get("missing_objects", 0) > counts.get("restored_objects", 0):
+    if report.counts["failures"] or report.counts.get("missing_objects"):
         raise typer.Exit(Exit.FINDINGS)
 
 

@@ -13,7 +13,7 @@ import typer
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from .command import DryRun, Workers
 from .jobs import Index, Model, OwnerKey
-from .output import Output
+from .output import Output, first_line
 from .target import IMPORT_PATH, Target
 from .transfer import finish
 
@@ -78,9 +78,7 @@ def _migrate(output: Output, unit: str, run: Callable[..., "TransferReport"]) ->
     except DynamoDBLangGraphError:
         raise
     except Exception as error:
-        # A driver's first line says what is wrong. Its later ones quote statements.
-        said = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        message = f"the source could not be read ({said}); check SOURCE, then run again"
+        message = f"the source could not be read ({first_line(error)}); check SOURCE, then run again"
         raise DynamoDBLangGraphError(ErrorCode.UNEXPECTED, message) from error
     finish(output, report)
 

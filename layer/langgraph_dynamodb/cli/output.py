@@ -65,6 +65,12 @@ def remedy(message: str) -> str:
     return message
 
 
+def first_line(error: Exception) -> str:
+    """What another library says is wrong. Its later lines may quote statements and values."""
+    said = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {said}"
+
+
 def jsonable(value: Any) -> Any:
     """Any value as strict JSON's values. What JSON has no form for becomes its text."""
     if isinstance(value, dict):
