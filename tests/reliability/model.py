@@ -224,7 +224,7 @@ class Model:
         words = [message.id for message in history.get_messages(name)]
         self.sessions[name].check(words, self.now)
         counts = {session.session_id: session.message_count for session in history.list_sessions().items}
-        assert counts.get(name, 0) == len(words)
+        assert counts.get(name, 0) == len(words), "a session is miscounted"
 
     def _sweep(self):
         self.advance(2 * HOUR)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections import Counter
 from unittest import mock
 
@@ -18,7 +19,6 @@ from hypothesis.stateful import (
 
 from langgraph_dynamodb import DynamoDBLangGraphError
 from langgraph_dynamodb.checkpoint import layout
-from langgraph_dynamodb.checkpoint.calls import Sighting
 from langgraph_dynamodb.storage import rows
 from tests.reliability.agents import SHAPES
 from tests.reliability.cases import play
@@ -106,7 +106,7 @@ def machine_for(kinds, tally):
 
         def teardown(self):
             with self.open:
-                if self.model:
+                if self.model and not sys.exception():
                     tally.update({"schedules": 1, "requests in schedules": self.model.simulation.requests})
                     self.model.wind_down()
 
@@ -132,8 +132,8 @@ def _any_generation(row, generation, now):
 # before a write, while another process plays a script.
 SAFEGUARDS = {
     "lease": (
-        mock.patch.object(Sighting, "lease_ends", lambda _: math.inf),
-        ("turn", "edit", "drop_run"),
+        mock.patch.object(rows, "LEASE", math.inf),
+        ("turn", "edit", "drop_run", "delete"),
         ("edit", "#C#", ["drop_run", "turn", 2 * HOUR, "sweep"]),
     ),
     "grace": (
@@ -152,7 +152,7 @@ SAFEGUARDS = {
         ("add", "MSG#", ["add"]),
     ),
 }
-BROKEN = (AssertionError, DynamoDBLangGraphError)
+BROKEN, LOSS = (AssertionError, DynamoDBLangGraphError), r"is gone|lost|yet visible|miscounted"
 
 
 def interrupt(kind, write, script):
@@ -168,7 +168,7 @@ def interrupt(kind, write, script):
 def test_model_fails_without_a_safeguard(name):
     removed, _, schedule = SAFEGUARDS[name]
     interrupt(*schedule)
-    with removed, pytest.raises(BROKEN, match=r"is gone|lost|yet visible"):
+    with removed, pytest.raises(BROKEN, match=LOSS):
         interrupt(*schedule)
 
 
@@ -177,6 +177,6 @@ def test_model_fails_without_a_safeguard(name):
 def test_search_finds_a_missing_safeguard_by_itself(name, tally):
     removed, kinds, _ = SAFEGUARDS[name]
     tried = Counter()
-    with removed, pytest.raises(BROKEN, match=r"is gone|lost|yet visible"):
+    with removed, pytest.raises(BROKEN, match=LOSS):
         search(kinds, tried, 2000, phases=[Phase.generate], report_multiple_bugs=False)
-    tally[f"schedules until the missing {name} showed"] = tried["schedules"]
+    tally[f"schedules until the missing {name} showed"] = tried["schedules"] + 1
