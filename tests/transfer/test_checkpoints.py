@@ -168,7 +168,7 @@ def test_a_dry_run_counts_and_writes_nothing(saver, world):
     line(PLAIN, say("a")).compile(source).invoke({"log": []}, config())
     report = migrate_checkpoints(source, saver, dry_run=True, thread_ids=["t", "none"], progress=done.append)
     assert report.counts["checkpoints"] == {"copied": 3} and done == [1, 2]
-    assert report.counts["threads"] == {"copied": 1, "empty": 1} and world.rows() == []
+    assert report.counts["threads"] == {"copied": 1, "failed": 1} and world.rows() == []
 
 
 @pytest.mark.parametrize("fails_at", [2, 6])
@@ -357,3 +357,8 @@ def test_bad_arguments_are_refused_before_any_request(saver, world):
     assert code_of(migrate_checkpoints, source, saver, thread_ids="t") is ErrorCode.VALIDATION
     assert code_of(migrate_checkpoints, source, saver, workers=0) is ErrorCode.VALIDATION
     assert world.operations() == []
+
+
+def test_a_named_thread_that_the_source_lacks_is_reported(saver):
+    report = migrate_checkpoints(InMemorySaver(), saver, thread_ids=["typo"])
+    assert reasons(report) == [("thread 'typo'", ErrorCode.VALIDATION)]

@@ -63,7 +63,10 @@ def migrate_checkpoints(
         def migrate(thread_id: str) -> None:
             with transfer.isolated("threads", thread_name(thread_id)):
                 name = keys.as_id("thread_id", thread_id)
-                _ThreadCopy(transfer, open_thread(thread_id), writer, name, target.owner_key).run()
+                thread = open_thread(thread_id)
+                if thread_ids is not None and not thread.addresses:
+                    raise invalid("thread_id", "names no thread in the source")
+                _ThreadCopy(transfer, thread, writer, name, target.owner_key).run()
 
         transfer.each(migrate, every_id() if thread_ids is None else dict.fromkeys(thread_ids))
     return transfer.report()
