@@ -268,3 +268,15 @@ def test_the_listings_and_the_jobs_pass_over_a_tombstone(cli, here, world, app_m
     ):
         assert {name for name, count in cli.json(*words)["counts"].items() if count} == {"rows_scanned"}
     assert world.rows() == [tombstone]
+
+
+def test_a_prefix_is_erased_with_its_damaged_items_and_without_its_folded_neighbours(cli, here, world):
+    deep = ("a", *["x" * 150] * 4)
+    here.store.put((*deep, "mine"), "k", {})
+    here.store.put((*deep, "theirs"), "k", {})
+    assert cli.json("store", "delete", ".".join((*deep, "mine")), "--yes") == {"deleted": 1}
+    assert here.store.get((*deep, "theirs"), "k")
+    here.store.put(("b",), "k", {})
+    world.put_row(next(row for row in world.rows() if row["PK"] == "STORE#b") | {"created": "x", "names": 1})
+    assert cli.json("store", "delete", "b", "--yes") == {"deleted": 1}
+    assert cli.json("verify")["counts"] == {"items": {"sound": 1}}

@@ -119,13 +119,18 @@ def delete(
 
 
 def keys_under(target: Target, prefix: tuple[str, ...]) -> Iterator["Key"]:
-    """Expired items too, since their bytes are still there. A tombstone has no creation time."""
+    """Expired and damaged items too, since their bytes are still there. A tombstone has no creation time."""
     from ..aws.items import key_of
     from ..aws.table import starting
+    from ..storage import shapes
     from ..store import layout
 
-    found = target.storage.rows(starting(*layout.range_of(prefix)), attributes=[layout.NAMES, layout.CREATED])
-    return (key_of(row) for row in found if layout.CREATED in row and layout.is_under(row, prefix))
+    span = starting(*layout.range_of(prefix))
+    for row in target.storage.rows(span, erasing=True, attributes=[layout.NAMES, layout.CREATED]):
+        # The range holds other items only where labels were folded, and such a row has its names.
+        is_named = shapes.encoded_text(row.get(layout.NAMES))
+        if layout.CREATED in row and (not is_named or layout.is_under(row, prefix)):
+            yield key_of(row)
 
 
 def erase_items(target: Target, output: Output, wanted: Iterator["Key"], backend: str | None) -> int:
