@@ -196,7 +196,11 @@ class Model:
         """A call fails only with our own error, and only with a reason."""
         if error is None or isinstance(error, Killed):
             return
-        if not isinstance(error, DynamoDBLangGraphError) or error.code in _NEVER:
+        if not isinstance(error, DynamoDBLangGraphError):
+            raise error
+        # A tuple that is put back after its transcript was removed really does point at nothing.
+        dangling = op.kind == "put_again" and error.context.field == "transcript"
+        if error.code in _NEVER and not dangling:
             raise error
         if op.call.troubled or error.context.field == "lock":
             return
