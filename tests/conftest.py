@@ -1,3 +1,4 @@
+import gc
 import os
 from urllib.parse import urlsplit
 
@@ -27,6 +28,12 @@ def pytest_configure(config):
         del os.environ[name]
     if _emulated():
         network.refuse_the_outside()
+
+
+def pytest_collection_finish():
+    # The imports leave a million objects, which every full collection would otherwise walk.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _emulated():

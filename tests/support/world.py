@@ -1,5 +1,6 @@
 """A table, a bucket and a clock for one test, with every request visible and open to interference."""
 
+import functools
 import io
 import json
 import random
@@ -69,12 +70,31 @@ def aws_error(request, name, status=400, **members):
     return response(status, f"<Error><Code>{name}</Code><Message>{name}</Message></Error>".encode())
 
 
+@functools.cache
+def _speed_up_moto():
+    """moto searches each attribute value for all ten types, under every alias: half of a test's time."""
+    from moto.core.serialize import ResponseSerializer
+
+    thorough = ResponseSerializer._serialize_type_structure
+
+    def serialize(self, serialized, value, shape, key):
+        if shape.name != "AttributeValue" or type(value) is not dict:
+            return thorough(self, serialized, value, shape, key)
+        serialized[key] = {}
+        for kind, member in value.items():
+            self._serialize(serialized[key], member, shape.members[kind], kind)
+        return None
+
+    ResponseSerializer._serialize_type_structure = serialize
+
+
 class Moto:
     """moto in this process, one request at a time, with the request tokens that it lacks."""
 
     def __init__(self):
         from moto.core.botocore_stubber import BotocoreStubber
 
+        _speed_up_moto()
         self._stubber = BotocoreStubber()
         self._stubber.enabled = True
         self._lock = threading.Lock()
