@@ -11,6 +11,8 @@ from botocore.validate import validate_parameters
 from langchain_core.embeddings import Embeddings
 
 from langgraph_dynamodb import VectorMatch
+from langgraph_dynamodb.store.layout import is_live
+from langgraph_dynamodb.store.records import read_record
 from tests.support.world import response
 
 DIMS = 8
@@ -144,3 +146,8 @@ class FakeS3Vectors:
 def _page(found, start, size):
     more = {"nextToken": str(start + size)} if start + size < len(found) else {}
     return {"vectors": found[start : start + size], **more}
+
+
+def records_of(store):
+    """Every live item, whole."""
+    return [read_record(store, row) for row in store.storage.rows() if is_live(row, store.storage.now())]

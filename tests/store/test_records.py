@@ -8,8 +8,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_dynamodb import PayloadOptions
 from langgraph_dynamodb.store.embedding import Embedder, EmbedReport, embed_rows
-from langgraph_dynamodb.store.records import export_items, import_item
-from tests.store.fakes import MemoryBackend, Model, index, keys_of
+from langgraph_dynamodb.store.records import import_item
+from tests.store.fakes import MemoryBackend, Model, index, keys_of, records_of
 
 NS = ("users", "1")
 ALL_IN_S3 = PayloadOptions(offload_threshold=1)
@@ -20,7 +20,7 @@ def test_export_then_import_loses_nothing(make, world):
     store.put(NS, "k", {})
     store.put(NS, "k", {"a": "one", "b": "two"}, index=["a", "b"], ttl=0.1234 * 1000)
     store.put(("x" * 500,), "off", {"text": "three"}, index=False)
-    before, entries, records = world.rows(), dict(store.vector_backend.entries), list(export_items(store))
+    before, entries, records = world.rows(), dict(store.vector_backend.entries), records_of(store)
     for record in records:
         store.delete(record.namespace, record.key)
     store.embeddings.calls.clear()
@@ -31,7 +31,7 @@ def test_export_then_import_loses_nothing(make, world):
 
 def test_import_replaces_only_an_older_item_and_checks_its_record(store):
     store.put(NS, "k", {"n": 1})
-    (record,) = export_items(store, NS)
+    (record,) = records_of(store)
     for seconds, expected in [(-1, 1), (1, 2)]:
         import_item(
             store, replace(record, value={"n": 2}, updated_at=record.updated_at + timedelta(seconds=seconds))
@@ -43,17 +43,6 @@ def test_import_replaces_only_an_older_item_and_checks_its_record(store):
     ]:
         with pytest.raises(ValueError, match=named):
             import_item(store, replace(record, **change))
-
-
-def test_export_rereads_an_item_that_changes_under_it(make):
-    store = make(payloads=ALL_IN_S3)
-    for key in "abc":
-        store.put(NS, key, {"n": 1})
-    records = export_items(store, NS)
-    next(records)
-    store.put(NS, "b", {"n": 2})
-    store.delete(NS, "c")
-    assert [(record.key, record.value) for record in records] == [("b", {"n": 2})]
 
 
 def test_embedding_stored_items_honours_their_own_fields(make, store, world):

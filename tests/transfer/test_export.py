@@ -10,10 +10,10 @@ from langgraph.types import Command, interrupt
 from langgraph_dynamodb import DynamoDBLangGraphError, DynamoDBStore, ErrorCode, PayloadOptions, sweep_orphans
 from langgraph_dynamodb.checkpoint import layout
 from langgraph_dynamodb.storage import shapes
-from langgraph_dynamodb.store.records import export_items
 from langgraph_dynamodb.transfer import exporting, lines
 from langgraph_dynamodb.transfer.items import migrate_store
 from langgraph_dynamodb.transfer.verifying import verify_table
+from tests.store.fakes import records_of
 from tests.support import graphs
 from tests.support.graphs import DELTA, PLAIN, ask, config, line, put, say
 from tests.support.world import DAY, HOUR, code_of
@@ -68,7 +68,7 @@ def test_everything_arrives_as_it_was(world, other_world, there):
         )
     assert there.saver.get_tuple(odd) == here.saver.get_tuple(odd)
     assert there.saver.list_threads() == here.saver.list_threads()
-    assert list(export_items(there.store)) == list(export_items(here.store))
+    assert records_of(there.store) == records_of(here.store)
     assert there.history.list_sessions(owner="ann") == here.history.list_sessions()
     assert there.history.get_timed_messages(ODD) == here.history.get_timed_messages(ODD)
     other_world.operations()

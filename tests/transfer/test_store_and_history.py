@@ -19,9 +19,9 @@ from langgraph_dynamodb import (
     migrate_chat_history,
     migrate_store,
 )
-from langgraph_dynamodb.store.records import export_items
 from langgraph_dynamodb.transfer import items, sql
 from langgraph_dynamodb.transfer.report import Transfer
+from tests.store.fakes import records_of
 from tests.support.world import DAY, code_of
 from tests.transfer.support import WorldSession, reasons, table_in, written
 
@@ -62,7 +62,7 @@ def source(request, world):
 
 
 def contents(store):
-    return {(record.namespace, record.key): record.value for record in export_items(store)}
+    return {(record.namespace, record.key): record.value for record in records_of(store)}
 
 
 def test_items_are_copied_with_their_times_and_later_only_what_changed(source, store, world, monkeypatch):
@@ -92,7 +92,7 @@ def test_items_are_copied_with_their_times_and_later_only_what_changed(source, s
 def test_an_item_keeps_its_expiry(source, store, world):
     source.put(("a",), "k", {"n": 1}, ttl=60)
     assert migrate_store(source, store).ok
-    (record,) = export_items(store)
+    (record,) = records_of(store)
     assert record.expires_at.timestamp() == pytest.approx(world.clock.time() + 3600, abs=300)
     world.clock.advance(DAY)
     assert migrate_store(source, store).counts == {"items": {"expired": 1}}

@@ -64,6 +64,7 @@ shapes.declare(
         **dict.fromkeys((GENERATION, PARENT, KEYFRAME, BASE, REVISION, RUN), shapes.text),
         **dict.fromkeys((WRITTEN, EXPIRES, BORN, HORIZON, RECHECK, HIDDEN, FEEDERS, HEAD), shapes.number),
         **dict.fromkeys(("ns", "task"), shapes.encoded_text),
+        FRESH_START: lambda value: value is True,
         ORIGINS: shapes.map_of(shapes.text),
         TRANSCRIPTS: shapes.map_of(shapes.record(shapes.text, shapes.number, bool, least=2)),
         FORK: shapes.record(shapes.text, shapes.number),

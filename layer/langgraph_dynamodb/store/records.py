@@ -1,17 +1,14 @@
 """Whole items, with their times, expiry and vectors, for export, import and migration."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from langgraph.store.base import PutOp, validate_op_namespace
 
-from ..aws.items import Row, Update, absent, key_of
-from ..errors import DynamoDBLangGraphError, invalid
+from ..aws.items import Row, Update, absent
+from ..errors import invalid
 from ..storage import rows
-from ..storage.engine import RowChanged
 from ..storage.objects import has_payload
 from . import layout, vectors, writes
 from .embedding import require_fit
@@ -35,37 +32,6 @@ class ItemRecord:
     """The item's own fields: empty if it is not to be indexed, `None` for the store's."""
     model: str | None = None
     vectors: list[list[float]] = field(default_factory=list)
-
-
-def export_items(
-    store: DynamoDBStore,
-    prefix: Namespace = (),
-    on_error: Callable[[Row, DynamoDBLangGraphError], None] | None = None,
-) -> Iterator[ItemRecord]:
-    """Every live item under a prefix, a page at a time, with no cap on rows and no refresh.
-
-    `on_error` is given each item that cannot be read, and raises or lets the rest go on.
-    """
-    storage, cursor = store.storage, None
-
-    def read_again(row: Row) -> list[ItemRecord]:
-        return [read_record(store, fresh) for fresh in layout.get_live(storage, [key_of(row)]).values()]
-
-    while True:
-        page = layout.page(storage, layout.as_namespace("prefix", prefix), cursor=cursor)
-        for row in page.rows:
-            try:
-                records = [read_record(store, row)]
-            except RowChanged:
-                records = storage.rereading(partial(read_again, row))
-            except DynamoDBLangGraphError as error:
-                if on_error is None:
-                    raise
-                on_error(row, error)
-                continue
-            yield from records
-        if (cursor := page.cursor) is None:
-            return
 
 
 def read_record(store: DynamoDBStore, row: Row) -> ItemRecord:
