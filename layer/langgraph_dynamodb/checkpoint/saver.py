@@ -152,10 +152,8 @@ class DynamoDBSaver(Adapter, BaseCheckpointSaver[Any]):
         call = Call.parse(config, self.owner_key)
         if not isinstance(metadata, Mapping):
             raise invalid("metadata", "must be a dict")
-        reader, metadata = self._reader(), get_checkpoint_metadata(config, metadata)
-        put = CheckpointPut(
-            self.storage, reader.codec, self._threads, reader.memory, call, checkpoint, metadata, new_versions
-        )
+        metadata = get_checkpoint_metadata(config, metadata)
+        put = CheckpointPut(self._reader(), self._threads, call, checkpoint, metadata, new_versions)
         put.store()
         stored: RunnableConfig = call.config(put.id)
         return stored

@@ -11,12 +11,13 @@ from ..aws.items import Key, Put, Row, unchanged
 from ..aws.retry import WindowClosed
 from ..errors import DynamoDBLangGraphError, ErrorCode, invalid
 from ..storage import keys, rows
-from ..storage.codec import Bulky, Codec, Sealed
-from ..storage.engine import RowChanged, Storage
+from ..storage.codec import Bulky, Sealed
+from ..storage.engine import RowChanged
 from ..storage.objects import POINTER
 from . import ancestry, layout, retention
-from .calls import Call, Memory, Sighting
+from .calls import Call, Sighting
 from .layout import GENERATION, REPLACEMENT, REVISION, WRITE_ID
+from .lineage import Lineage
 from .reading import Reader
 from .threads import Thread, Threads, erased
 from .timeline import Frame, Timeline, missing
@@ -27,7 +28,6 @@ _MIN_CHAIN_BYTES = 256 * 1024
 _MAX_REPLAY_BYTES = 512 << 20
 # An S3 PUT costs as much as 8 KB in the table. A chain whose keyframe is in S3 is read from there anyway.
 _BULKY_DELTA_BYTES = 32 * 1024
-_FIRST_STEP = -1
 
 
 class CheckpointPut:
@@ -35,10 +35,8 @@ class CheckpointPut:
 
     def __init__(
         self,
-        storage: Storage,
-        codec: Codec,
+        reader: Reader,
         threads: Threads,
-        memory: Memory,
         call: Call,
         checkpoint: Checkpoint,
         metadata: Mapping[str, Any],
@@ -46,28 +44,18 @@ class CheckpointPut:
     ) -> None:
         if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get("channel_values"), Mapping):
             raise invalid("checkpoint", "must be a LangGraph checkpoint, with its channel_values")
-        self._storage, self._codec, self._threads, self._memory, self._call = (
-            storage,
-            codec,
-            threads,
-            memory,
-            call,
-        )
+        self._reader, self._threads, self._call = reader, threads, call
+        self._storage, self._codec, self._memory = reader.storage, reader.codec, reader.memory
         self.id = layout.as_checkpoint_id("checkpoint_id", checkpoint.get("id"))
         self._key = call.place.key(call.place.checkpoint(self.id))
-        self._parent_id = call.checkpoint_id
+        self._lineage = Lineage(reader, threads, call, checkpoint, metadata)
         values = checkpoint["channel_values"]
-        self._transcripts = TranscriptPut(codec, values, new_versions)
-        self._plain = codec.dump(
+        self._transcripts = TranscriptPut(self._codec, values, new_versions)
+        self._plain = self._codec.dump(
             {**checkpoint, "channel_values": {**values, **self._transcripts.refs()}}, "checkpoint"
         )
-        self._metadata = codec.encode(metadata, "metadata")
+        self._metadata = self._codec.encode(metadata, "metadata")
         self._run = None if metadata.get("run_id") is None else keys.segment(str(metadata["run_id"]))
-        self._first_step = metadata.get("step") == _FIRST_STEP
-        self._valueless = {
-            keys.segment(c): c for c in checkpoint.get("channel_versions", ()) if c not in values
-        }
-        self._counted = set(metadata.get("counters_since_delta_snapshot") or ())
         self._write_id = rows.new_id()
         self._keyframe: Sealed | None = None
         # What refused writes have shown: dead rows to overwrite, or the live checkpoint with this id.
@@ -93,9 +81,8 @@ class CheckpointPut:
     def _check_ancestors(self) -> None:
         """A row that landed late makes its ancestors look needed, though they may have been swept first."""
         if self._landed_late and self._rebuilt:
-            reader = Reader(self._storage, self._codec, self._memory)
             own = replace(self._call, checkpoint_id=self.id)
-            reader.whole(lambda: ancestry.delta_history(reader, own, self._rebuilt))
+            self._reader.whole(lambda: ancestry.delta_history(self._reader, own, self._rebuilt))
 
     def _take_back(self) -> None:
         """What this put builds on is gone. Hide its row, if that may have landed after its lease."""
@@ -105,24 +92,24 @@ class CheckpointPut:
             retention.hide(self._storage, [row])
 
     def _attempt(self) -> bool:
-        storage, call = self._storage, self._call
-        parent, fresh_start = self._find_parent()
+        storage, call, lineage = self._storage, self._call, self._lineage
+        parent, fresh_start = lineage.find_parent()
         thread = parent.thread
-        origins = self._origins(None if fresh_start else parent.row)
-        self._rebuilt = [self._valueless[name] for name in origins]
+        origins = lineage.origins(None if fresh_start else parent.row)
+        self._rebuilt = lineage.channels(origins)
         base = self._base(parent)
         frame, base = self._frame(base)
         storage.check_fits(Put(self._key, {layout.FRAME: frame, layout.METADATA: self._metadata}))
         if self._threads.prepare(thread, call.owner):
             return False  # The horizon may have moved, and with it what this row may depend on.
-        dependent = not fresh_start and self._parent_id is not None and bool(origins or self._transcripts)
+        dependent = not fresh_start and lineage.parent_id is not None and bool(origins or self._transcripts)
         was_stored = parent.row is not None
         if dependent:
-            parent = self._secure(parent, required=bool(origins))
+            parent = lineage.secure(parent, bool(origins), self._transcripts.first_rows(call.place))
         self._keep_early_writes(thread)
         now = storage.now()
-        timeline = Timeline(storage, self._codec, call.place, self._as_seen(thread))
-        row = thread.stamp(now) | self._key.row() | self._lineage(parent, origins, fresh_start)
+        timeline = Timeline(storage, self._codec, call.place, {GENERATION: thread.generation})
+        row = thread.stamp(now) | self._key.row() | lineage.attributes(parent, origins, fresh_start)
         row |= {
             layout.METADATA: self._metadata,
             layout.RUN: self._run,
@@ -194,104 +181,10 @@ class CheckpointPut:
             self._stored = found
         return False
 
-    @staticmethod
-    def _as_seen(thread: Thread) -> Row:
-        return {GENERATION: thread.generation}
-
-    def _find_parent(self) -> tuple[Sighting, bool]:
-        """The parent, and whether this checkpoint starts afresh although it names one."""
-        call, memory = self._call, self._memory
-        if self._parent_id == self.id:
-            # A tuple put back under its own config keeps the parent that it has.
-            self._parent_id = (self._storage.table.get(self._key, layout.OUTLINE) or {}).get(layout.PARENT)
-            self._parent_id = None if self._parent_id == self.id else self._parent_id
-        if self._parent_id is None:
-            return Sighting(memory.life(call, self._threads, self._storage.now()), None), False
-        sort_key = call.place.checkpoint(self._parent_id)
-        seen = memory.sighting(call, sort_key)
-        if seen and (seen.row or (seen.sought_in_vain and not self._origins(None))):
-            return seen, seen.sought_in_vain
-        parent = self._read_parent(sort_key, seen.thread if seen else None)
-        if not (seen or parent.row or self._first_step) and parent.thread.generation is not None:
-            raise erased()
-        return parent, self._first_step and parent.visible_at == -math.inf
-
-    def _read_parent(self, sort_key: str, thread: Thread | None) -> Sighting:
-        storage, place = self._storage, self._call.place
-        now = storage.now()
-        thread_row, row = storage.pool.gather(
-            lambda: self._threads.read(place.pk),
-            lambda: storage.table.get(place.key(sort_key), ("PK", "SK", rows.VERSION, *layout.OUTLINE)),
-        )
-        thread = thread or self._memory.saw_thread(self._call, thread_row, now)
-        if not thread.see(thread_row, now) and layout.generation_of(thread_row) != thread.generation:
-            raise erased()
-        if thread.restart and not self._first_step:
-            raise erased()
-        if thread.restart or not rows.ours(row) or not layout.counts(row, thread.generation, now):
-            return Sighting(thread, None)
-        visible = layout.HIDDEN not in row and not layout.lapsed(row, now)
-        return self._memory.sightings.put(
-            place.key(sort_key), Sighting(thread, row, now if visible else -math.inf)
-        )
-
-    def _origins(self, parent: Row | None) -> dict[str, str]:
-        """For each DeltaChannel that this checkpoint holds no value of, the oldest ancestor it needs."""
-        if self._parent_id is None or (parent is None and self._first_step):
-            return {}
-        inherited = (parent or {}).get(layout.ORIGINS, {})
-        return {
-            name: inherited.get(name, self._parent_id)
-            for name, channel in self._valueless.items()
-            if channel in self._counted or name in inherited
-        }
-
-    def _lineage(self, parent: Sighting, origins: dict[str, str], fresh_start: bool) -> Row:
-        feeders = 0
-        if origins and parent.row:
-            channels = set(self._rebuilt)
-            tasks = self._memory.feeders.get((parent.thread, parent.row["SK"])) or {}
-            feeders = sum(not channels.isdisjoint(written) for written in list(tasks.values()))
-        return {
-            layout.PARENT: self._parent_id,
-            layout.ORIGINS: origins or None,
-            layout.FEEDERS: feeders or None,
-            layout.FRESH_START: fresh_start or None,
-        }
-
-    def _holds(self, parent: Sighting) -> bool:
-        """Whether the parent, and all it needs, will outlast both this write and the row it leaves."""
-        return (
-            parent.row is not None
-            and self._storage.now() < parent.lease_ends()
-            and rows.kept_until(parent.row) >= parent.thread.horizon
-        )
-
-    def _secure(self, parent: Sighting, required: bool) -> Sighting:
-        """Make `_holds` true of a parent that this checkpoint cannot be read without."""
-        if self._holds(parent):
-            return parent
-        storage, place, thread = self._storage, self._call.place, parent.thread
-        sort_key = place.checkpoint(self._parent_id or "")
-        if self._holds(parent := self._read_parent(sort_key, thread)):
-            return parent
-        now = storage.now()
-        outline = retention.read_outline(storage, place.pk, thread.generation, f"{place.namespace}#")
-        # Not visible is enough if something needs it that will be spared for two more leases.
-        spared = outline.in_use(now + 2 * rows.LEASE - rows.GRACE)
-        row = outline.states(spared).get(sort_key)
-        if row and retention.renew(storage, outline, [row], thread.horizon):
-            return Sighting(thread, row, now)
-        if required:
-            raise missing("the parent that this checkpoint builds on")
-        if self._transcripts.first_rows(place) & (outline.rows.keys() - outline.needs(spared).keys()):
-            raise missing("the transcript that this checkpoint points to")  # Or a sweep is about to take it.
-        return Sighting(thread, None)
-
     def _base(self, parent: Sighting) -> Frame | None:
         """The frame to encode against, if a delta is safe and its chain has room."""
         tip = self._memory.tips.get(self._call.place)
-        if not (tip and parent.row and self._holds(parent)) or self._stored:
+        if not (tip and parent.row and self._lineage.holds(parent)) or self._stored:
             return None
         is_parent = (tip.sort_key, tip.write_id) == (parent.row["SK"], parent.row[WRITE_ID])
         has_room = tip.depth < min(layout.MAX_CHAIN_FRAMES, _MAX_REPLAY_BYTES // len(self._plain))
