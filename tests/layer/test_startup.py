@@ -11,6 +11,7 @@ import threading
 import typing
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 
 from langgraph_dynamodb import fast_init, startup
@@ -119,7 +120,8 @@ def test_what_is_deferred_works_and_unknown_versions_are_left_alone(tmp_path):
         (record := tmp_path / f"{name}-99.0.dist-info").mkdir()
         (record / "METADATA").write_text(f"Name: {name}\nVersion: 99.0\n")
     fast, plain = in_new_process(GRAPH + SURFACE), in_new_process(GRAPH + SURFACE, tmp_path)
-    assert [name for name, deferred in fast.pop("deferred").items() if not deferred] == []
+    # Under `make test-lowest`, pydantic itself is a version that was not checked.
+    assert set(fast.pop("deferred").values()) == {startup._is_checked("pydantic")}
     assert [name for name, deferred in plain.pop("deferred").items() if deferred] == []
     assert fast == plain
     assert fast["nearest"] == "a"
@@ -183,6 +185,7 @@ def test_a_failed_block_restores_everything():
 @pytest.fixture
 def shortcut(tmp_path, monkeypatch):
     """Imports a package `toy` of the given files under one of the real shortcuts."""
+    monkeypatch.setitem(startup._CHECKED, "pydantic", pydantic.VERSION)
 
     def load(like, files, distribution="pydantic"):
         (tmp_path / "toy").mkdir()
