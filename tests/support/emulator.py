@@ -27,8 +27,8 @@ def dummy_credentials():
 
 
 def isolated_environment(endpoint=None):
-    """This process's environment without the user's AWS, LangSmith or table settings."""
-    theirs = ("AWS_", "LANGGRAPH_", "LANGSMITH_", "LANGCHAIN_")
+    """This process's environment without the user's AWS, LangSmith or table settings, or make's."""
+    theirs = ("AWS_", "LANGGRAPH_", "LANGSMITH_", "LANGCHAIN_", "MAKEFLAGS", "MFLAGS", "ARGS")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
     return kept | dummy_credentials() | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
 

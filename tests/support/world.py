@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import random
+import socket
 import threading
 import time
 import uuid
@@ -119,7 +120,10 @@ class Backend:
         self.endpoint = endpoint
         self.index_lag = index_lag
         self.session = botocore.session.get_session()
-        self.transport = Moto() if in_process else URLLib3Session(max_pool_connections=64)
+        no_delay = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+        self.transport = (
+            Moto() if in_process else URLLib3Session(max_pool_connections=64, socket_options=no_delay)
+        )
         self.dynamodb = self.client("dynamodb")
         self.s3 = self.client("s3")
 
