@@ -16,6 +16,9 @@ from .calls import Call, Memory
 from .threads import Thread, Threads
 
 _TASK = "task"
+# LangGraph hands over a step's writes just before its checkpoint, but the next step waits only for the
+# checkpoint. Two requests cannot be prepared at once under the GIL, so the writes let it go first.
+_HEAD_START_SECONDS = 0.002
 _RECORD = (shapes.number, shapes.encoded_text, shapes.encoded_text, shapes.binary)
 
 
@@ -71,6 +74,7 @@ class PendingPut:
         sealed = entries.seal(self._codec, list(records.values()), "writes")
         storage.check_fits(Put(self._key, {layout.ENTRIES: sealed}))
         thread = self._thread()
+        delay = _HEAD_START_SECONDS if min(given) >= 0 and self._races_next_checkpoint(thread) else 0
         # Each loser of a race learns the winner's row, so as many rounds as writers always suffice.
         for _ in storage.requester.rounds("put_writes", patience=4):
             self._threads.prepare(thread, owner)
@@ -86,7 +90,7 @@ class PendingPut:
             put = Put(self._key, row, unchanged(standing, layout.GENERATION, layout.WRITE_ID, rows.TTL))
             try:
                 outcome = self._threads.commit(
-                    thread, owner, put, replaces=[standing], not_after=now + rows.LEASE
+                    thread, owner, put, delay=delay, replaces=[standing], not_after=now + rows.LEASE
                 )
                 standing = row | self._key.row() if outcome else outcome.old
                 if (
@@ -131,6 +135,16 @@ class PendingPut:
         thread = memory.life(call, self._threads, now)
         memory.early.setdefault(call.place.key(self._checkpoint), (thread, now))
         return thread
+
+    def _races_next_checkpoint(self, thread: Thread) -> bool:
+        """Whether these may be a step's only writes, and the next checkpoint does not wait for them."""
+        sighting = self._memory.sighting(self._call, self._checkpoint)
+        feeds_next = bool(sighting and layout.ORIGINS in (sighting.row or ()))
+        return (
+            bool(self._call.run)
+            and not feeds_next
+            and not self._memory.feeders.get((thread, self._checkpoint))
+        )
 
     def _merged(
         self, thread: Thread, standing: Row | None, given: dict[int, list[Any]]

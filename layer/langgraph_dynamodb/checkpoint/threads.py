@@ -156,13 +156,17 @@ class Threads:
             self._refresh(thread, owner)
             return True
 
-    def commit(self, thread: Thread, owner: str | None, *actions: Action, **options: Any) -> Outcome:
+    def commit(
+        self, thread: Thread, owner: str | None, *actions: Action, delay: float = 0, **options: Any
+    ) -> Outcome:
         """Write into a prepared thread. A run's first write also refreshes the thread's row, alongside."""
         write = locks.writer(self._storage, thread.pk)
         with thread.lock:
             now = self._storage.now()
             if due := self._due(thread, now):
                 thread.refreshed = now
+        if delay:  # After taking the refresh on, so that it does not fall to the write that is to go first.
+            self._storage.connection.clock.sleep(delay)
         if not due:
             return write(*actions, **options)
         try:
