@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 
-from langgraph_dynamodb import DynamoDBStore
+from langgraph_dynamodb import DynamoDBStore, IndexOptions
 from langgraph_dynamodb.aws.items import Key, marshal_row
 from langgraph_dynamodb.storage.leases import Lease
 from tests.maintenance.support import offloaded, versioned
@@ -82,6 +82,19 @@ def test_erase_takes_all_of_one_owner_and_nothing_of_another(cli, here, world):
     assert left == {"CHKPT#anna-thread", "HIST#anna-session", "STORE#users"} and not world.objects()
     assert [item.namespace for item in here.store.search(())] == [("users", "anna")]
     assert "nothing to erase" in cli(*words).stdout
+
+
+@pytest.mark.parametrize("index", ["gsi2", "absent"])
+def test_erase_takes_damaged_threads_and_sessions_too(cli, here, world, app_module, index):
+    app_module.indexes = IndexOptions(owner=index)
+    fill(here, "ann")
+    here.history.add_message("long" * 100, HumanMessage("x"), owner="ann")
+    for row in world.rows():
+        if "gsi2pk" in row:
+            world.put_row(row | {"ttl": "soon"})
+    erased = cli.json("erase", "ann", "--yes", "--indexes", "my_app:indexes")
+    assert (erased["threads"], sorted(erased["sessions"])) == (["ann-thread"], ["ann-session", "long" * 100])
+    assert cli.json("verify")["counts"].keys() == {"items"}
 
 
 def test_the_vector_backend_follows_backfill_reconcile_and_delete(cli, here, world, app_module):

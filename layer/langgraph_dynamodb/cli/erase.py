@@ -14,19 +14,6 @@ from .target import Target
 _NAMED = 20
 
 
-def _owned(target: Target, kind: str, sort_key: str, owner: str) -> Iterator[str]:
-    """Unlike a listing, this includes what has expired and is not yet deleted."""
-    from ..storage import keys
-    from ..storage.recency import MAX_PAGE, Recency
-
-    recency, cursor = Recency(target.storage, kind, sort_key), None
-    while True:
-        page = recency.page(keys.partition_text, owner=owner, limit=MAX_PAGE, cursor=cursor)
-        yield from page.items
-        if (cursor := page.cursor) is None:
-            return
-
-
 def _listed(noun: str, ids: list[str]) -> Iterator[str]:
     yield f"  {plural(len(ids), noun)}"
     yield from (f"    {name}" for name in ids[:_NAMED])
@@ -49,11 +36,12 @@ def erase(
     """Erase an owner's threads and sessions, and store prefixes."""
     from ..checkpoint import layout as checkpoints
     from ..history import layout as chats
+    from ..storage.recency import Recency
 
     storage, prefixes = target.storage, {dotted: labels(dotted) for dotted in store_prefix or ()}
     target.vector_backend(vector_backend)  # A mistake in it must show before anything is erased.
-    threads = list(_owned(target, checkpoints.KIND, checkpoints.THREAD_SK, owner))
-    sessions = list(_owned(target, chats.KIND, chats.SESSION_SORT_KEY, owner))
+    threads = Recency(storage, checkpoints.KIND, checkpoints.THREAD_SK).owned(owner)
+    sessions = Recency(storage, chats.KIND, chats.SESSION_SORT_KEY).owned(owner)
     items = {dotted: sum(1 for _ in keys_under(target, prefix)) for dotted, prefix in prefixes.items()}
     result = {"owner": owner, "dry_run": dry_run, "threads": threads, "sessions": sessions, "items": items}
     if not (threads or sessions or any(items.values())):

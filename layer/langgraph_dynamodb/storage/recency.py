@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..aws.failures import aws_response
 from ..aws.items import Expression, Key, Row, Update, absent, equal
@@ -81,7 +81,7 @@ class Recency:
         require_int("limit", limit, 1, MAX_PAGE)
         if cursor is not None and not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
             raise invalid("cursor", "is not one that a listing returned; pass it unchanged, or start again")
-        owner_key = None if owner is None else keys.partition(self._kind, keys.as_id("owner", owner))
+        owner_key = None if owner is None else self._owner_key(owner)
 
         def described(found: Iterable[Row]) -> Iterator[tuple[str, T]]:
             return ((_position(row), item) for row in found if (item := describe(row)) is not None)
@@ -97,6 +97,21 @@ class Recency:
         return Page(
             [item for _, item in newest[:limit]], newest[limit - 1][0] if len(newest) > limit else None
         )
+
+    def owned(self, owner: object) -> list[str]:
+        """The ids of all that an owner has, to erase them: also those that have expired or are damaged."""
+        owner_key = self._owner_key(owner)
+        try:
+            index = self._storage.indexes.owner
+            found = list(self._storage.rows(equal(OWNER, owner_key), index=index, attributes=["id"]))
+        except DynamoDBLangGraphError as error:
+            if not _index_is_missing(error):
+                raise
+            found = list(self._scanned(owner_key, None, attributes=["id"]))
+        return [keys.partition_text(row) for row in found]
+
+    def _owner_key(self, owner: object) -> str:
+        return keys.partition(self._kind, keys.as_id("owner", owner))
 
     def _indexed(self, owner_key: str | None, cursor: str | None, size: int) -> Iterator[Row]:
         storage = self._storage
@@ -118,13 +133,13 @@ class Recency:
         streams += storage.pool.map(shard, range(DEFAULT_SHARDS, registry["shards"] if registry else 0))
         return heapq.merge(*streams, key=_position, reverse=True)
 
-    def _scanned(self, owner_key: str | None, cursor: str | None) -> Iterator[Row]:
+    def _scanned(self, owner_key: str | None, cursor: str | None, **options: Any) -> Iterator[Row]:
         where = equal("SK", self._sort_key) & Expression(f"begins_with(#{SHARD}, ?)", f"{self._kind}#")
         if owner_key is not None:
             where &= equal(OWNER, owner_key)
         if cursor:
             where &= Expression(f"#{POSITION} < ?", cursor)
-        return self._storage.rows(where=where)
+        return self._storage.rows(where=where, **options)
 
 
 def _index_is_missing(error: DynamoDBLangGraphError) -> bool:
