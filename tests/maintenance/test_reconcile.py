@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 from langgraph_dynamodb import DynamoDBLangGraphError, JobOptions, reconcile_vectors
@@ -29,6 +31,16 @@ def test_an_empty_backend_is_filled_as_the_store_would_have(world):
     damage.healthy(world, old)
     assert found(run(world, new)) == {"missing_vectors": 1}
     assert new.entries == old.entries
+
+
+def test_a_paused_pass_is_not_continued_on_another_index(world):
+    old, new = Backend(), Backend()
+    old.identity, new.identity = "old", "new"
+    for key in "abc":
+        damage.store(world).put(("users",), key, {"text": key})
+    limited = JobOptions(page_size=1, time_limit=timedelta(minutes=15))
+    assert run(world, old, options=limited, progress=lambda _: world.clock.advance(900)).status == "paused"
+    assert run(world, new).done and len(new.entries) == 3
 
 
 @pytest.mark.parametrize("prefix", [(), ("drift",)])

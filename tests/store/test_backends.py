@@ -1,5 +1,6 @@
 import sys
 import uuid
+from contextlib import closing
 from unittest import SkipTest
 
 import psycopg
@@ -126,6 +127,19 @@ class TestPgVector(ShippedBackend):
             others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
             admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
         assert vector_backend.existing(["id"]) == set()
+
+    def test_its_identity_follows_the_table_and_not_the_connection_string(self, dsn):
+        sources = [
+            (dsn, "one"),
+            (psycopg.conninfo.make_conninfo(dsn, application_name="new"), "one"),
+            (dsn, "two"),
+        ]
+        identities = []
+        for source, table in sources:
+            with closing(PgVectorBackend(source, table=table)) as backend:
+                backend.create_index(DIMS)
+                identities.append(backend.identity)
+        assert identities[0] == identities[1] != identities[2]
 
     def test_lists_in_pages(self, vector_backend):
         vector_backend.upsert([VectorEntry(f"{n:04}", ("t", "a"), self._vector(n)) for n in range(1001)])

@@ -57,7 +57,7 @@ class Reconcile(Job):
         self._prefix = prefix
 
     def settings(self) -> object:
-        return [type(self._backend).__qualname__, self._prefix]
+        return [type(self._backend).__qualname__, getattr(self._backend, "identity", None), self._prefix]
 
     def phases(self) -> list[Phase]:
         if not self._prefix:

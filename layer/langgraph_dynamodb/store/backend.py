@@ -28,8 +28,8 @@ class VectorMatch(NamedTuple):
 class VectorBackend(Protocol):
     """A copy of the table's vectors that finds near ones quickly. Several threads may call it at once.
 
-    Three more members are used if present: `max_results`, the largest `limit` that `query` takes, and the
-    two methods of `ListableVectorBackend`.
+    More members are used if present: `max_results`, the largest `limit` that `query` takes; `identity`, text
+    that tells this index from others of its class; and the two methods of `ListableVectorBackend`.
     """
 
     @property

@@ -65,6 +65,11 @@ class PgVectorBackend:
             )
         )
 
+    @property
+    def identity(self) -> str:
+        """Asked of the server, since the connection string changes with each new password."""
+        return str(self._run("SELECT current_database(), %s::regclass::oid", self._table))
+
     def create_index(self, dims: int) -> None:
         """Create the extension, the table and its indexes, unless they exist."""
         require_int("dims", dims, 1, _MAX_INDEXED_DIMS)

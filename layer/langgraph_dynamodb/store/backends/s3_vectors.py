@@ -37,6 +37,7 @@ class S3VectorsBackend(UsesStorage):
             if not isinstance(name, str) or not 3 <= len(name) <= 63:
                 raise invalid(field, "must be an S3 Vectors name of 3 to 63 characters, not an ARN")
         self._index = {"vectorBucketName": bucket, "indexName": index}
+        self.identity = f"{bucket}/{index}"
 
     def upsert(self, entries: Sequence[VectorEntry]) -> None:
         described = (
