@@ -109,6 +109,18 @@ def test_fork_of_an_old_checkpoint_renews_its_ancestors(world, new_saver):
     assert graph.get_state(T).values == expected and expected["log"][0] == "first"
 
 
+def test_new_put_of_an_old_delta_renews_its_chain(world, new_saver):
+    saver = new_saver(ttl=WEEK)
+    old = put(saver, put(saver, T, {"n": 0}), {"n": 1})
+    put(new_saver(ttl=WEEK), T, {"n": "unrelated"})
+    wait(world, 6 * DAY)
+    found = saver.get_tuple(old)
+    new_saver(ttl=WEEK).put(found.parent_config, found.checkpoint, found.metadata, {})
+    world.clock.advance(6 * DAY)
+    world.reap()
+    assert values(new_saver(), old) == {"n": 1}
+
+
 def test_deleting_the_last_run_leaves_a_checkpoint_that_lives_on(world, new_saver):
     saver = new_saver(ttl=WEEK)
     for run in ("ancient", "earlier", "later", "last"):

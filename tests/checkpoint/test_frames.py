@@ -139,6 +139,15 @@ def test_tuple_put_back_keeps_its_frame_and_its_parent(world, saver, new_saver):
     assert "r" not in checkpoints(world)[1]
 
 
+def test_tuple_put_back_mends_a_checkpoint_whose_keyframe_is_gone(world, saver, new_saver):
+    chain(saver, 2)
+    found = saver.get_tuple(T)
+    world.delete_row(checkpoints(world)[0])
+    assert code_of(new_saver().get_tuple, T) is ErrorCode.EXPIRED_ANCESTOR
+    new_saver().put(found.config, found.checkpoint, found.metadata, {})
+    assert values(new_saver(), T)["n"] == 1
+
+
 def test_writes_whose_answers_are_lost_land_once(world, saver):
     answered = set()
 

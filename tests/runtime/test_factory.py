@@ -1,9 +1,10 @@
+import asyncio
 from datetime import timedelta
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_dynamodb import DynamoDBFactory, ErrorCode, PayloadOptions, RetryPolicy
+from langgraph_dynamodb import DynamoDBFactory, DynamoDBSaver, ErrorCode, PayloadOptions, RetryPolicy
 from tests.history.helpers import failing, said, texts
 from tests.support.world import DAY
 
@@ -83,3 +84,16 @@ def test_only_the_factory_closes_its_clients_and_nobody_an_injected_one(world, m
     DynamoDBFactory(**world.options()).close()
     world.connection.close()
     assert closed == ["own"]
+
+
+def test_async_with_closes_an_adapters_own_client(monkeypatch):
+    closed = []
+
+    async def use():
+        async with DynamoDBSaver("table") as saver:
+            monkeypatch.setattr(
+                saver.storage.connection.client("dynamodb"), "close", lambda: closed.append(1)
+            )
+
+    asyncio.run(use())
+    assert closed == [1]
