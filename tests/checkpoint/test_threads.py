@@ -11,7 +11,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_dynamodb import DynamoDBSaver, ErrorCode, IndexOptions, PayloadOptions, create_table
+from langgraph_dynamodb import (
+    DynamoDBSaver,
+    ErrorCode,
+    IndexOptions,
+    PayloadOptions,
+    RetryPolicy,
+    create_table,
+)
 from langgraph_dynamodb.aws import scope
 from tests.support.graphs import PLAIN, ask, chat, config, line, plain_chat, put, say, values, view
 from tests.support.world import MINUTE, aws_error, code_of
@@ -95,6 +102,22 @@ def test_lock_lasts_until_the_deadline_and_is_released_after_it(world, saver):
     with scope.within(20), saver.lock("t"), scope.within(0):
         assert code_of(put, saver, T, {}) is ErrorCode.ABORTED
     assert world.rows() == []
+
+
+def test_waiter_takes_the_holders_transactions_for_a_held_lock_and_then_only_reads(world, saver, new_saver):
+    def conflict(request, deliver):
+        return (
+            aws_error(request, "TransactionConflictException")
+            if request.operation == "PutItem"
+            else deliver()
+        )
+
+    with saver.lock("t", lease=timedelta(seconds=30)):
+        world.interfere = conflict
+        world.operations()
+        assert code_of(new_saver().lock("t", wait=timedelta(seconds=20)).__enter__) is ErrorCode.CONFLICT
+        assert set(world.operations()[RetryPolicy().attempts :]) == {"GetItem"}
+        world.interfere = None
 
 
 def test_failure_to_release_does_not_fail_the_finished_turn(world, saver, caplog):

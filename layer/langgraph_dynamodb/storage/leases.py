@@ -37,7 +37,7 @@ class Lease:
         self._token = rows.new_id()
         self._held = equal("token", self._token)
         self._renew_at = 0.0
-        self._maybe_ours = False
+        self._maybe_ours = self._refused = False
         self.given_up = False
         """It was released while still ours, as opposed to lost."""
         # Transactions that check the same row cancel each other, so this holder's take turns.
@@ -45,21 +45,34 @@ class Lease:
 
     def acquire(self, wait: float = 0.0) -> bool:
         """Take the lease, trying for up to `wait` seconds. False if someone else still holds it."""
-        storage = self._storage
-        waits = pauses(storage, wait)
-        while True:
-            now = storage.now()
-            lapsed = rows.OURS & Expression("#until <= ?", rows.micros(now))
-            self._maybe_ours = True  # Stays so if the answer is lost.
-            outcome = storage.write(Put(self._key, self._term(now), absent() | self._held | lapsed))
-            if outcome:
-                self._renew_at = now + self._seconds / 2
-                return True
-            self._maybe_ours = False
-            rows.require_ours(outcome.old)
+        waits = pauses(self._storage, wait)
+        while not self._take():
             if (pause := next(waits, None)) is None:
                 return False
-            storage.connection.clock.sleep(pause)
+            self._storage.connection.clock.sleep(pause)
+        return True
+
+    def _take(self) -> bool:
+        storage = self._storage
+        # A waiter only reads, because a write to this row can cancel the holder's transactions.
+        if self._refused and (row := storage.get(self._key)) and self._is_anothers(row):
+            return False
+        now = storage.now()
+        lapsed = rows.OURS & Expression("#until <= ?", rows.micros(now))
+        self._maybe_ours = True  # Stays so if the answer is lost.
+        try:
+            outcome = storage.write(Put(self._key, self._term(now), absent() | self._held | lapsed))
+        except DynamoDBLangGraphError as error:
+            if error.code is not ErrorCode.CONTENTION:
+                raise
+            outcome = Outcome(0, None)  # Every attempt met one of the holder's transactions.
+        self._maybe_ours, self._refused = bool(outcome), not outcome
+        self._renew_at = now + self._seconds / 2
+        rows.require_ours(outcome.old)
+        return bool(outcome)
+
+    def _is_anothers(self, row: Row) -> bool:
+        return row.get("token") != self._token and rows.seconds_at(row, "until") > self._storage.now()
 
     def write(self, *actions: Action, replaces: Iterable[Row | None] = (), **options: Any) -> Outcome:
         """`Storage.write`, in a transaction that requires the lease and extends it once half has passed.
