@@ -301,3 +301,13 @@ def test_versions_increase_in_the_type_that_the_thread_has(saver):
     theirs = f"{9:032}.0.987"
     assert [saver.get_next_version(version, None) for version in (None, 1)] == [1, 2]
     assert saver.get_next_version(theirs, None) > theirs
+
+
+def test_without_a_bucket_a_state_that_grows_is_refused_while_the_thread_can_still_go_on(world, new_saver):
+    saver = new_saver(bucket=None)
+    parent = put(saver, T, {"base": NOISE[:340_000]})
+    with pytest.raises(DynamoDBLangGraphError, match=r"the limit without one is \d+"):
+        put(saver, parent, {"base": NOISE[:380_000]})
+    chain(saver, 2, parent, NOISE[:355_000])
+    assert kinds(world) == "Kdd"
+    put(new_saver(bucket=None), T, values(saver, T))

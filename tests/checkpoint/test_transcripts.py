@@ -1,5 +1,6 @@
 """Random transcript writes, valid and not, are stored or refused exactly as InMemorySaver does."""
 
+import json
 import random
 
 import pytest
@@ -10,7 +11,7 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _
 
 from langgraph_dynamodb import ErrorCode
 from tests.support.graphs import chat, config
-from tests.support.world import code_of
+from tests.support.world import code_of, response
 
 ROOT = config(checkpoint_ns="")
 
@@ -110,3 +111,19 @@ def test_transcript_with_a_row_missing_raises(world, new_saver):
         graph.invoke({"messages": [HumanMessage("q", id=str(number))]}, config())
     world.delete_row([row for row in world.rows() if "#X#" in row["SK"]][1])
     assert code_of(graph.get_state, config()) is ErrorCode.EXPIRED_ANCESTOR
+
+
+def test_copy_looks_again_if_a_query_saw_a_checkpoint_without_its_entries(world, saver):
+    graph = chat().compile(checkpointer=saver)
+    graph.invoke({"messages": [HumanMessage("q", id="1")]}, config())
+
+    def half_of_a_transaction(request, deliver):
+        if request.operation != "Query":
+            return deliver()
+        world.interfere, page = None, json.loads(deliver().content)
+        assert "#X#" in page["Items"].pop()["SK"]["S"]
+        return response(200, page)
+
+    world.interfere = half_of_a_transaction
+    saver.copy_thread("t", "copy")
+    assert len(graph.get_state(config("copy")).values["messages"]) == 2

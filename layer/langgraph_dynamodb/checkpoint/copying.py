@@ -12,6 +12,7 @@ from ..storage.recency import owner_of
 from . import layout, locks, retention
 from .layout import BORN, EXPIRES, GENERATION, WRITE_ID, WRITTEN
 from .threads import Thread, Threads
+from .timeline import missing
 
 _ROWS_AT_ONCE = 200
 
@@ -20,9 +21,11 @@ def copy_thread(storage: Storage, threads: Threads, source_id: str, target_id: s
     now, source_pk = storage.now(), layout.thread_pk(source_id)
     source = threads.read(source_pk)
     outline = retention.read_outline(storage, source_pk, layout.generation_of(source))
-    wanted = {} if layout.lapsed(source, now) else outline.needs(outline.in_use(now))
-    if not wanted:
+    if not (visible := [] if layout.lapsed(source, now) else outline.in_use(now)):
         return
+    if not outline.is_whole(visible):
+        raise missing("a row that the source thread needs")
+    wanted = outline.needs(visible)
     target = _claim(
         storage, threads, target_id, threads.horizon(now, max(map(rows.kept_until, wanted.values())))
     )

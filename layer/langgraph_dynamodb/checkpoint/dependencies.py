@@ -70,6 +70,23 @@ class Outline:
                 self._add_transcript(Place.of(state), transcript, needed)
         return needed
 
+    def is_whole(self, checkpoints: list[Row]) -> bool:
+        """Whether all that these need is here. A Query can see part of a transaction, and miss a late row."""
+        states, sound = self.states(checkpoints).values(), set()
+        for state in states:
+            frame: Row | None = state
+            # A checkpoint that was put again may stand alone.
+            while frame and frame["SK"] not in sound and layout.REVISION not in frame:
+                sound.add(frame["SK"])
+                if (base := layout.base_sk(frame)) and base not in self.rows:
+                    return False
+                frame = self.rows.get(base or "")
+            for transcript, head, *_ in state.get(layout.TRANSCRIPTS, {}).values():
+                group = self._groups.get(Place.of(state).transcript(transcript))
+                if not group or group[0][layout.HEAD] < head:
+                    return False
+        return all(layout.parent_sk(row) in self.rows for row in checkpoints if layout.ORIGINS in row)
+
     def _add_transcript(self, place: Place, transcript: str | None, needed: dict[str, Row]) -> None:
         # A transcript is kept whole, because its later rows are what tell a writer to fork.
         while transcript is not None:

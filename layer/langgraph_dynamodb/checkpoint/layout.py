@@ -52,7 +52,7 @@ FORK = "fork"
 # All that retention looks at: no payloads.
 OUTLINE = (
     *(GENERATION, WRITTEN, WRITE_ID, EXPIRES, rows.TTL, PARENT, KEYFRAME, BASE, REVISION, HIDDEN, RUN),
-    *(ORIGINS, TRANSCRIPTS, FORK),
+    *(ORIGINS, TRANSCRIPTS, FORK, HEAD),
     *(payload + POINTER for payload in (FRAME, REPLACEMENT, METADATA, ENTRIES)),
 )
 
@@ -87,7 +87,7 @@ def as_checkpoint_id(field: str, value: object) -> str:
     """Checkpoint ids give a thread its order, so unlike other ids they are never shortened."""
     text = keys.as_id(field, value)
     if not text or keys.original(text):
-        raise invalid(field, f"must be 1 to {keys.MAX_SEGMENT_BYTES} bytes long")
+        raise invalid(field, f"must be 1 to {keys.MAX_SEGMENT_BYTES} bytes long, once it is escaped")
     return text
 
 

@@ -9,7 +9,8 @@ from langgraph.checkpoint.base import Checkpoint
 from ..aws.items import Row
 from ..storage import keys, rows
 from . import layout, retention
-from .calls import Call, Sighting
+from .calls import Call
+from .memory import Sighting
 from .reading import Reader
 from .threads import Thread, Threads, erased
 from .timeline import missing

@@ -12,7 +12,8 @@ from ..storage import keys, rows, shapes
 from ..storage.codec import Codec
 from ..storage.engine import RowChanged, Storage
 from . import entries, layout
-from .calls import Call, Memory
+from .calls import Call
+from .memory import Memory
 from .threads import Thread, Threads
 
 _TASK = "task"

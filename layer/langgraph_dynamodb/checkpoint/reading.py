@@ -17,8 +17,9 @@ from ..storage.codec import Codec
 from ..storage.engine import RowChanged, Storage
 from ..storage.objects import has_payload
 from . import layout, pending
-from .calls import Call, Memory, Sighting, config_for
+from .calls import Call, config_for
 from .layout import CHECKPOINT, Place
+from .memory import Memory, Sighting
 from .timeline import Frame, Timeline
 
 T = TypeVar("T")

@@ -30,9 +30,10 @@ from ..storage.codec import require_serializer
 from ..storage.engine import Storage
 from ..storage.options import IndexOptions, PayloadOptions
 from ..storage.recency import Page
-from . import ancestry, copying, layout, retention, transcripts
-from .calls import Call, Memory, checkpoint_id_in, configurable
+from . import ancestry, copying, layout, order, retention, transcripts
+from .calls import Call, checkpoint_id_in, configurable
 from .locks import ThreadLock
+from .memory import Memory
 from .pending import PendingPut
 from .reading import Reader
 from .threads import ThreadInfo, Threads
@@ -102,7 +103,13 @@ class DynamoDBSaver(Adapter, BaseCheckpointSaver[Any]):
     def get_tuple(self, config: "RunnableConfig") -> CheckpointTuple | None:
         """The checkpoint that `config` names, or its namespace's newest. Usually one round trip."""
         call, reader = Call.parse(config), self._reader()
-        return reader.whole(partial(reader.get, call))
+        if found := reader.whole(partial(reader.get, call)):
+            order.catch_up(
+                found.config["configurable"]["checkpoint_id"],
+                self.storage.connection.clock.sleep,
+                in_run=bool(call.run),
+            )
+        return found
 
     @located
     def list(
@@ -147,7 +154,8 @@ class DynamoDBSaver(Adapter, BaseCheckpointSaver[Any]):
     ) -> "RunnableConfig":
         """Store a checkpoint, whole or not at all, in one request. A new put of a stored id wins.
 
-        Raises `CONFLICT` if the thread was deleted under the run, or its lock was lost.
+        Raises `CONFLICT` if the thread was deleted under the run, its lock was lost, or this machine's clock
+        is far behind the one that wrote the parent.
         """
         call = Call.parse(config, self.owner_key)
         if not isinstance(metadata, Mapping):
@@ -247,7 +255,7 @@ class DynamoDBSaver(Adapter, BaseCheckpointSaver[Any]):
         if source == target:
             raise invalid("target_thread_id", "must differ from the source")
         try:
-            self.storage.rereading(partial(copying.copy_thread, self.storage, self._threads, source, target))
+            self._reader().whole(partial(copying.copy_thread, self.storage, self._threads, source, target))
         finally:
             self._memory.get().forget_thread(layout.thread_pk(target))
 

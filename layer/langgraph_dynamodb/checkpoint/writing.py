@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
@@ -14,10 +15,11 @@ from ..storage import keys, rows
 from ..storage.codec import Bulky, Sealed
 from ..storage.engine import RowChanged
 from ..storage.objects import POINTER
-from . import ancestry, layout, retention
-from .calls import Call, Sighting
+from . import ancestry, layout, order, retention
+from .calls import Call
 from .layout import GENERATION, REPLACEMENT, REVISION, WRITE_ID
 from .lineage import Lineage
+from .memory import Sighting
 from .reading import Reader
 from .threads import Thread, Threads, erased
 from .timeline import Frame, Timeline, missing
@@ -47,6 +49,7 @@ class CheckpointPut:
         self._reader, self._threads, self._call = reader, threads, call
         self._storage, self._codec, self._memory = reader.storage, reader.codec, reader.memory
         self.id = layout.as_checkpoint_id("checkpoint_id", checkpoint.get("id"))
+        order.require_after(self.id, call.checkpoint_id)
         self._key = call.place.key(call.place.checkpoint(self.id))
         self._lineage = Lineage(reader, threads, call, checkpoint, metadata)
         values = checkpoint["channel_values"]
@@ -55,9 +58,9 @@ class CheckpointPut:
             {**checkpoint, "channel_values": {**values, **self._transcripts.refs()}}, "checkpoint"
         )
         self._metadata = self._codec.encode(metadata, "metadata")
-        self._run = None if metadata.get("run_id") is None else keys.segment(str(metadata["run_id"]))
+        run_id = metadata.get("run_id")
+        self._run = None if run_id is None else keys.segment(keys.as_id("run_id", str(run_id)))
         self._write_id = rows.new_id()
-        self._keyframe: Sealed | None = None
         # What refused writes have shown: dead rows to overwrite, or the live checkpoint with this id.
         self._dead: dict[Key, Row] = {}
         self._stored: Row | None = None
@@ -99,7 +102,7 @@ class CheckpointPut:
         self._rebuilt = lineage.channels(origins)
         base = self._base(parent)
         frame, base = self._frame(base)
-        storage.check_fits(Put(self._key, {layout.FRAME: frame, layout.METADATA: self._metadata}))
+        self._check_fits(frame, base)
         if self._threads.prepare(thread, call.owner):
             return False  # The horizon may have moved, and with it what this row may depend on.
         dependent = not fresh_start and lineage.parent_id is not None and bool(origins or self._transcripts)
@@ -198,8 +201,19 @@ class CheckpointPut:
                 in_s3 = base.keyframe_bytes >= self._storage.payloads.offload_threshold
                 bulky = in_s3 and len(delta) >= _BULKY_DELTA_BYTES and self._storage.objects.enabled
                 return Bulky(delta) if bulky else delta, base
-        self._keyframe = self._keyframe or self._codec.seal(self._plain, "checkpoint")
         return self._keyframe, None
+
+    @cached_property
+    def _keyframe(self) -> Sealed:
+        return self._codec.seal(self._plain, "checkpoint")
+
+    def _check_fits(self, frame: Sealed, base: Frame | None) -> None:
+        """Without a bucket the state must fit whole, or the thread would be stuck when its chain ends."""
+        storage = self._storage
+        if base and not storage.objects.enabled:
+            chain = base.keyframe_bytes + base.delta_bytes + len(frame) + len(self._metadata)
+            frame = self._keyframe if chain >= storage.payloads.offload_threshold else frame
+        storage.check_fits(Put(self._key, {layout.FRAME: frame, layout.METADATA: self._metadata}))
 
     def _replacement(self, timeline: Timeline, thread: Thread, stored: Row, row: Row) -> Row:
         """The row for a new put of a stored id. Its frame stays, since children may be encoded against it."""

@@ -72,7 +72,10 @@ class Codec:
         except DynamoDBLangGraphError:
             raise
         except Exception as error:
-            problem = f"holds something that {type(self.serde).__name__} cannot store; see the chained cause"
+            name = type(self.serde).__name__
+            problem = (
+                f"holds something that {name} cannot store, or nests past its limit; see the chained cause"
+            )
             raise invalid(field, problem) from error
         return self._within_limit(b"".join((tag.encode(), b"\0", data)), field)
 
@@ -129,6 +132,7 @@ class Codec:
             raise denied from error
 
     def _decompress(self, rest: memoryview, base: bytes | None) -> Iterator[bytes]:
+        parts: list[tuple[memoryview, int]] = []
         total, more = 0, True
         while more:
             header, rest, origin = int.from_bytes(rest[:4]), rest[4:], total
@@ -138,13 +142,15 @@ class Codec:
             frame, rest = rest[:length], rest[length:]
             described = zstd.get_frame_parameters(frame)
             size = described.content_size
-            if len(frame) != length or more != bool(rest) or not described.has_checksum or size == 0:
+            sound = described.has_checksum and (size == _PART if more else size > 0)
+            if len(frame) != length or more != bool(rest) or not sound:
                 raise corrupt("a payload is cut short or malformed")
-            self._admit(total + size)  # Before any memory is taken: zstd never yields more than it declared.
-            yield zstd.ZstdDecompressor(dict_data=_dictionary(base, origin)).decompress(
-                frame, allow_extra_data=False
-            )
             total += size
+            self._admit(total)  # Before any memory is taken: zstd never yields more than it declared.
+            parts.append((frame, origin))
+        for frame, origin in parts:
+            decompressor = zstd.ZstdDecompressor(dict_data=_dictionary(base, origin))
+            yield decompressor.decompress(frame, allow_extra_data=False)
 
     def _admit(self, size: int) -> None:
         if size > (limit := self._options.max_bytes):

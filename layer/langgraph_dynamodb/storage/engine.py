@@ -14,7 +14,7 @@ from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt, invalid, requir
 from . import rows
 from .codec import Bulky, Codec, Sealed, Serializer
 from .objects import POINTER, Objects, pointers
-from .options import IndexOptions, PayloadOptions, bucket_name, table_name
+from .options import BUCKET_VARIABLE, IndexOptions, PayloadOptions, bucket_name, table_name
 
 T = TypeVar("T")
 
@@ -175,8 +175,13 @@ class Storage:
                     chosen.append(name)
             if size > room:
                 raise invalid("row", f"needs {size} bytes besides its payloads, over the limit of {room}")
-            if chosen:
-                _ = self.objects.bucket  # Raises if there is none, before anything is written.
+            if chosen and not self.objects.enabled:
+                problem = (
+                    f"is needed for a payload of {len(values[chosen[0]])} bytes after compression: the limit"
+                    f" without one is {self.payloads.offload_threshold}, and {room} for its whole row;"
+                    f" pass bucket=, or set {BUCKET_VARIABLE}"
+                )
+                raise invalid("bucket", problem)
             plan.append(chosen)
         return plan
 

@@ -49,9 +49,7 @@ class Objects:
     @property
     def bucket(self) -> Bucket:
         if self._bucket is None:
-            raise invalid(
-                "bucket", f"is needed for a payload this large; pass bucket=, or set {BUCKET_VARIABLE}"
-            )
+            raise invalid("bucket", f"is needed for payloads in S3; pass bucket=, or set {BUCKET_VARIABLE}")
         return self._bucket
 
     def identity(self) -> str:
