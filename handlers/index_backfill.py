@@ -3,7 +3,7 @@
 from typing import Any
 
 from langgraph_dynamodb.maintenance.backfill import backfill_indexes
-from langgraph_dynamodb.maintenance.invocation import imported, invoke, setting
+from langgraph_dynamodb.maintenance.handling import imported, invoke, setting
 from langgraph_dynamodb.maintenance.run import JobReport
 
 

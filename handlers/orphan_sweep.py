@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from langgraph_dynamodb.errors import require_int
-from langgraph_dynamodb.maintenance.invocation import invoke
+from langgraph_dynamodb.maintenance.handling import invoke
 from langgraph_dynamodb.maintenance.run import JobReport
 from langgraph_dynamodb.maintenance.sweep import sweep_orphans
 

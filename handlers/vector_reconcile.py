@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langgraph_dynamodb.maintenance.invocation import invoke
+from langgraph_dynamodb.maintenance.handling import invoke
 from langgraph_dynamodb.maintenance.naming import vector_backend
 from langgraph_dynamodb.maintenance.reconcile import reconcile_vectors
 from langgraph_dynamodb.maintenance.run import JobReport

@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 DEFAULT_MARGIN = 1.0
-DEFAULT_NAMESPACE = "LangGraphDynamoDB"
 
 
 class LambdaContext(Protocol):
@@ -107,7 +106,9 @@ def _publish(usage: scope.Usage, namespace: str | None) -> None:
         from aws_lambda_powertools.metrics import EphemeralMetrics
 
         published = EphemeralMetrics(
-            namespace=namespace or from_environment("POWERTOOLS_METRICS_NAMESPACE") or DEFAULT_NAMESPACE,
+            namespace=namespace
+            or from_environment("POWERTOOLS_METRICS_NAMESPACE")
+            or scope.METRICS_NAMESPACE,
             service=from_environment("POWERTOOLS_SERVICE_NAME")
             or from_environment("AWS_LAMBDA_FUNCTION_NAME"),
         )

@@ -45,7 +45,9 @@ def test_doctor_finds_the_wrong_table_and_a_dangerous_rule(cli, world):
         found = findings(cli, "--table", table, exits=1, LANGGRAPH_DYNAMODB_BUCKET="")
     assert statuses(found) == {"keys": "problem", "bucket": "warning"}
     assert "init" in findings(cli, "--table", "no-such-table", exits=1)["table"]["fix"]
-    assert "create the bucket" in findings(cli, "--bucket", "no-such-bucket", exits=1)["bucket"]["fix"]
+    assert "aws s3 mb" in findings(cli, "--bucket", "no-such-bucket", exits=1)["bucket"]["fix"]
+    assert "aws s3 mb" in cli("init", "--bucket", "no-such-bucket", exits=3).stderr
+    assert findings(cli)["objects"]["detail"].endswith(f"/{world.storage().objects.identity()}/")
     rule = {"ID": "tidy", "Status": "Enabled", "Filter": {"Prefix": ""}, "Expiration": {"Days": 30}}
     world.s3.put_bucket_lifecycle_configuration(Bucket=world.bucket, LifecycleConfiguration={"Rules": [rule]})
     assert "'tidy' expires" in findings(cli, exits=1)["lifecycle"]["detail"]

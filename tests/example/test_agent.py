@@ -65,7 +65,7 @@ def test_a_fact_follows_its_user_and_no_other(cold_start):
 def test_a_thread_in_use_is_refused(cold_start):
     app = cold_start()
     held = app.saver.lock("ann/one")
-    # In a context of its own, as another invocation is: the lock is re-entrant within one.
+    # In a context of its own, as another invocation is.
     elsewhere = contextvars.Context()
     elsewhere.run(held.__enter__)
     with pytest.raises(DynamoDBLangGraphError) as refused:

@@ -5,8 +5,8 @@ import re
 import tomllib
 
 from langgraph_dynamodb import IndexOptions
+from langgraph_dynamodb.aws.scope import METRICS_NAMESPACE
 from langgraph_dynamodb.maintenance.backfill import Backfill
-from langgraph_dynamodb.maintenance.invocation import NAMESPACE
 from langgraph_dynamodb.maintenance.reconcile import Reconcile
 from langgraph_dynamodb.maintenance.run import MAX_SEGMENTS
 from langgraph_dynamodb.maintenance.sweep import Sweep
@@ -95,10 +95,15 @@ def test_alarms_and_the_dashboard_watch_metrics_that_the_jobs_publish():
     }
     alarms = [properties for name, properties in stack.items() if name.endswith("Alarm")]
     assert all(alarm["AlarmActions"] == ["AlarmTopic"] for alarm in alarms)
-    watched = {(m["Dimensions"][1]["Value"], m["MetricName"]) for m in alarms if m["Namespace"] == NAMESPACE}
+    watched = {
+        (m["Dimensions"][1]["Value"], m["MetricName"]) for m in alarms if m["Namespace"] == METRICS_NAMESPACE
+    }
     widgets = json.loads(stack["Dashboard"]["DashboardBody"])["widgets"]
     drawn = {
-        (m[-1], m[1]) for widget in widgets for m in widget["properties"]["metrics"] if m[0] == NAMESPACE
+        (m[-1], m[1])
+        for widget in widgets
+        for m in widget["properties"]["metrics"]
+        if m[0] == METRICS_NAMESPACE
     }
     assert len(watched) == 7 and watched <= drawn <= published
 

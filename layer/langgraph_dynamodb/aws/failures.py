@@ -68,6 +68,8 @@ def classify(error: Exception) -> Failure:
         name = error.response.get("Error", {}).get("Code") or name
         request_id = error.response.get("ResponseMetadata", {}).get("RequestId")
         code = _service_code(name, error.response)
+        if name == "NoSuchBucket":
+            advice = "check its name, or create it with `aws s3 mb` or `sam deploy`"
     elif isinstance(error, _NETWORK):
         code = ErrorCode.UNAVAILABLE
     elif isinstance(error, _CREDENTIALS):

@@ -12,6 +12,8 @@ Row = dict[str, Any]
 
 # DynamoDB's limit for one item, attribute names included.
 MAX_ITEM_BYTES = 400 * 1024
+# A write is billed by this much of its item.
+WRITE_UNIT_BYTES = 1024
 
 
 class Key(NamedTuple):

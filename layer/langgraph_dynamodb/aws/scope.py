@@ -14,6 +14,8 @@ from typing import Any
 
 from ..errors import DynamoDBLangGraphError, ErrorCode
 
+METRICS_NAMESPACE = "LangGraphDynamoDB"
+
 _adding = threading.Lock()
 _CANCELLATION_POLL = 0.05
 

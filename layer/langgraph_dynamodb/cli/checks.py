@@ -10,7 +10,7 @@ from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import rows
 from ..storage.engine import Storage
 from ..storage.lifecycle import endangers, lifecycle_of
-from ..storage.schema import index_definitions, mismatch
+from ..storage.schema import index_definitions, is_expiring, mismatch
 
 _INIT = "run `langgraph-dynamodb init`"
 _NO_TTL = {"TimeToLiveStatus": "DISABLED"}
@@ -42,8 +42,6 @@ def _guarded(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         detail, _, fix = error.message.partition(": ")
         if error.context.aws_error in ("AccessDenied", "AccessDeniedException"):
             fix = "allow that action to these credentials"
-        elif error.context.aws_error == "NoSuchBucket":
-            fix = "check --bucket, or create the bucket"
         yield Finding(check, "problem", detail, fix)
 
 
@@ -79,7 +77,7 @@ def _ttl(storage: Storage, table: dict[str, Any]) -> Iterator[Finding]:
     ttl = storage.table.request("DescribeTimeToLive")["TimeToLiveDescription"]
     if problem := mismatch(table, ttl, storage.indexes):
         yield _problem("ttl", problem)
-    elif ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING"):
+    elif is_expiring(ttl):
         yield Finding("ttl", "ok", f"enabled on the attribute {rows.TTL}")
     else:
         yield Finding("ttl", "problem", "off, so DynamoDB deletes nothing that has expired", _INIT)
@@ -135,6 +133,7 @@ def _bucket(storage: Storage) -> Iterator[Finding]:
         "s3:GetObject": lambda: bucket.get(path, 1024),
         "s3:DeleteObject": delete,
     }
+    yield Finding("objects", "ok", f"their path is s3://{bucket.name}/{objects.root()}")
     yield _permissions("bucket permissions", probes)
 
 

@@ -83,7 +83,7 @@ def show(
 
 def tree(target: Target, output: Output, thread: Thread) -> None:
     """Show a thread's checkpoints as a tree of forks, with each step's size and write units."""
-    from .state import branches, read_steps
+    from .tree import branches, read_steps
 
     if not (steps := read_steps(target.viewing_saver(), thread)):
         raise _no_thread(thread)

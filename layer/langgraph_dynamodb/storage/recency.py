@@ -20,7 +20,6 @@ from .options import DEFAULT_SHARDS, MAX_SHARDS
 T = TypeVar("T")
 
 SHARD, POSITION, OWNER = "gsi1pk", "gsi1sk", "gsi2pk"
-ATTRIBUTES = (SHARD, POSITION, OWNER, "owner")
 MAX_PAGE = 1000
 # Holds the largest shard count that any writer has used, if that is more than the default.
 SHARD_REGISTRY = Key("JOB#index", "shards")

@@ -68,7 +68,7 @@ def create_table(
                     GlobalSecondaryIndexUpdates=[{"Create": index}],
                 )
                 found = _settled(storage)
-        if not _expires(ttl):
+        if not is_expiring(ttl):
             _enable_ttl(storage)
     finally:
         storage.close()
@@ -84,7 +84,7 @@ def mismatch(table: dict[str, Any], ttl: dict[str, Any], indexes: IndexOptions) 
         found = _indexes(table).get(wanted["IndexName"], wanted)
         if (found["KeySchema"], found["Projection"]["ProjectionType"]) != (wanted["KeySchema"], "ALL"):
             return f"its index {wanted['IndexName']!r} has another shape; choose other names in IndexOptions"
-    if _expires(ttl) and ttl.get("AttributeName") != rows.TTL:
+    if is_expiring(ttl) and ttl.get("AttributeName") != rows.TTL:
         return f"its TTL attribute is not {rows.TTL!r}; use another table"
     return None
 
@@ -93,7 +93,7 @@ def _indexes(table: dict[str, Any]) -> dict[str, Any]:
     return {index["IndexName"]: index for index in table.get("GlobalSecondaryIndexes", ())}
 
 
-def _expires(ttl: dict[str, Any]) -> bool:
+def is_expiring(ttl: dict[str, Any]) -> bool:
     return ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING")
 
 
@@ -104,7 +104,7 @@ def _enable_ttl(storage: Storage) -> None:
         )
     except DynamoDBLangGraphError:
         # DynamoDB refuses to enable it twice, as another caller or our own earlier attempt may have.
-        if not _expires(storage.table.request("DescribeTimeToLive")["TimeToLiveDescription"]):
+        if not is_expiring(storage.table.request("DescribeTimeToLive")["TimeToLiveDescription"]):
             raise
 
 

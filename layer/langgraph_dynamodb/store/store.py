@@ -42,7 +42,7 @@ class DynamoDBStore(Adapter, BaseStore):
         serde: The values' serializer; by default plain JSON.
         retry: Attempts and delays.
         payloads: Compression, offloading and size limits.
-        indexes: The table's index names and shard count, which the store does not use itself.
+        indexes: The table's index names and shard count, for an import, which also writes threads.
         connection: Clients and threads to share.
     """
 

@@ -10,6 +10,7 @@ from typing import Any
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
+from ..aws.scope import METRICS_NAMESPACE
 from ..errors import DynamoDBLangGraphError, invalid
 from ..storage.options import from_environment
 from .naming import resolve
@@ -17,7 +18,6 @@ from .run import JobOptions, JobReport
 
 DRY_RUN_VARIABLE = "LANGGRAPH_DYNAMODB_DRY_RUN"
 RATE_VARIABLE = "LANGGRAPH_DYNAMODB_UNITS_PER_SECOND"
-NAMESPACE = "LangGraphDynamoDB"
 
 _SHARED = ("segment", "segments", "units_per_second", "page_size")
 _ENVELOPE = {
@@ -133,7 +133,7 @@ def _time_limit(context: Any) -> timedelta | None:
 
 def _publish(report: JobReport) -> None:
     logger.info(f"{report.job}: {report.status}", report=report.as_dict())
-    metrics = EphemeralMetrics(namespace=NAMESPACE, service=logger.service)
+    metrics = EphemeralMetrics(namespace=METRICS_NAMESPACE, service=logger.service)
     metrics.add_dimension("job", report.job)
     for name, count in {**report.new_counts, "passes_done": int(report.done)}.items():
         metrics.add_metric(name, MetricUnit.Count, count)
