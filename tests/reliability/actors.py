@@ -84,6 +84,8 @@ class WatchedSaver(DynamoDBSaver):
         model.checkpoints.sent(place, checkpoint, config["configurable"].get("run_id"))
         thread.sent(place)
         stored = super().put(config, checkpoint, metadata, new_versions)
+        parent = config["configurable"].get("checkpoint_id") or ""
+        assert op.kind == "put_again" or checkpoint["id"] > parent, "a turn is lost behind its parent"
         if not op.call.process.dead:
             thread.acknowledged(place, Owed(op, model.tick(), at + op.ttl), at)
         return stored
@@ -255,17 +257,17 @@ class Actor:
         words = [message.id for message in self._history.get_messages(op.subject)]
         self.model.sessions[op.subject].check(words, self.model.now, op.start)
 
-    def _job(self, job, variant, **settings):
+    def _job(self, job, op, variant, **settings):
         report = job(**self._options, options=JobOptions(page_size=3 if variant & 1 else 1000), **settings)
         assert not report.counts.get("missing_objects"), report
-        return report
+        op.detail = report.counts
 
     def sweep(self, op, variant):
-        self._job(sweep_orphans, variant, min_age=timedelta(hours=1))
+        self._job(sweep_orphans, op, variant, min_age=timedelta(hours=1))
 
     def backfill(self, op, variant):
         model = {"index": INDEX, "embedding_model": "another" if variant & 2 else "model"}
-        self._job(backfill_indexes, variant, owner_key="user", shards=9, **model)
+        self._job(backfill_indexes, op, variant, owner_key="user", shards=9, **model)
 
     def reconcile(self, op, variant):
-        self._job(reconcile_vectors, variant, vector_backend=Vectors(self.process))
+        self._job(reconcile_vectors, op, variant, vector_backend=Vectors(self.process))

@@ -13,14 +13,17 @@ LARGE, ASYNC, EXIT = 1, 2, 4
 
 
 def play(model, script, actor=1):
-    """A step is seconds to pass, "reap", "restore", "kill", a kind of call, or (kind, subject, variant)."""
+    """A step is seconds to pass, a move of the model, a kind of call, or (kind, subject, variant)."""
     for step in script:
         if isinstance(step, int):
             model.advance(step)
-        elif step in ("reap", "restore"):
+        elif step in ("reap", "restore", "neglect"):
             getattr(model, step)()
         elif step == "kill":
             model.kill(actor)
+        elif step == "slow":
+            model.kill(actor)
+            model.skew(actor, -3)
         else:
             model.run(actor, *([step] if isinstance(step, str) else step))
 
@@ -33,6 +36,8 @@ class Case:
     ttl: float = math.inf
     warm: bool = False
     """The caller's own process ran `before`."""
+    finds: tuple = ()
+    """The counters that a job must raise, or its faults would test nothing."""
 
     @contextmanager
     def prepared(self):
@@ -48,6 +53,7 @@ class Case:
                 sent.append(op.call.waiting[0].request[0])
                 model.step(op)
             assert op.ok, op.call.error
+            assert all(op.detail[counter] for counter in self.finds), op.detail
             return sent
 
     def sequel(self):
@@ -66,7 +72,7 @@ class Case:
                 model.step(op)
             mishap(model, op)
             model.finish_all()
-            model.skew(2, -2 * MINUTE)
+            model.skew(2, -3 if op.kind in THREAD_CALLS else -2 * MINUTE)
             play(model, self.sequel(), 2)
             while model.simulation.late:
                 model.arrive()
@@ -85,6 +91,7 @@ _LITTER = (
         ("turn", "b"),
         ("delete", "b"),
         ("clear", "b"),
+        "neglect",
         2 * HOUR,
     ),
 )
@@ -97,6 +104,7 @@ CASES = {
     "turn that renews": Case(("turn", "a", EXIT), ("turn", 2 * DAY), ttl=3 * DAY),
     "turn on an expired thread": Case(("turn", "a", EXIT), ("turn", 4 * HOUR), ttl=3 * HOUR),
     "turn on a deleted thread": Case(("turn", "a", EXIT), ("turn", "delete")),
+    "turn that pauses": Case(("pause", "a"), ("turn",)),
     "resume in a subgraph": Case(("resume", "a"), ("pause",), "nested"),
     "fork": Case(("fork", "a", 2), ("turn",)),
     "update_state": Case(("edit", "a"), ("turn",)),
@@ -114,13 +122,23 @@ CASES = {
     "first add_messages": Case(("add", "a")),
     "add_messages": Case(("add", "a", LARGE), ("add",), warm=True),
     "clear": Case(("clear", "a"), ("add", ("add", "a", LARGE))),
-    "sweep": Case(("sweep", "a"), _LITTER),
-    "backfill": Case(("backfill", "a", 2), (("turn", "a", EXIT), "edit", "add", "put_item")),
+    "reconcile_message_count": Case(("recount", "a"), ("add", "add")),
+    "sweep": Case(("sweep", "a"), _LITTER, finds=("orphans", "garbage_rows")),
+    "backfill": Case(
+        ("backfill", "a", 2),
+        (("turn", "a", EXIT), ("turn", "b", EXIT), "edit", "add", "put_item", "neglect", 2 * HOUR),
+        finds=("indexed", "resharded", "owners_added", "thread_rows_added", "items_embedded"),
+    ),
     "backfill of a restored table": Case(
         ("backfill", "a"),
         (("turn", "a", LARGE | EXIT), ("add", "a", LARGE), ("put_item", "a", LARGE), "restore"),
+        finds=("objects_copied",),
     ),
-    "reconcile": Case(("reconcile", "a"), ("put_item", ("backfill", "a", 2))),
+    "reconcile": Case(
+        ("reconcile", "a"),
+        ("put_item", ("backfill", "a", 2), "neglect"),
+        finds=("missing_vectors", "stale_vectors", "orphaned_vectors"),
+    ),
 }
 
 

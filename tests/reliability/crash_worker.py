@@ -4,7 +4,7 @@ import os
 import random
 import time
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from langchain_core.messages import HumanMessage
 
@@ -35,7 +35,17 @@ class FastClock:
         self._started = started
 
     def time(self):
-        return self._started + (time.time() - self._started) * 60
+        return self.at(time.time())
+
+    def at(self, real):
+        return self._started + (real - self._started) * 60
+
+    def redate(self, parsed, **_):
+        """S3 dates objects by the real clock, rounded down to a second."""
+        for entry in parsed.get("Contents", ()):
+            entry["LastModified"] = datetime.fromtimestamp(
+                self.at(entry["LastModified"].timestamp() + 1), UTC
+            )
 
 
 def shape_of(conversation):
@@ -68,16 +78,17 @@ def converse(options, log):
 
 
 def sweep(options, log):
+    connection = options["connection"]
+    connection.client("s3").meta.events.register("after-call.s3.ListObjectsV2", connection.clock.redate)
     while True:
-        # S3 dates objects by the real clock, which is hours behind ours. They are swept at the end.
         try:
-            report = sweep_orphans(**options, min_age=timedelta(days=30))
+            report = sweep_orphans(**options, min_age=timedelta(hours=1))
         except DynamoDBLangGraphError as error:
             if error.code in _BUSY:
                 continue
             raise
         assert not report.counts["missing_objects"] and not report.counts["failures"], report
-        log("sweep", report.status, report.counts["garbage_rows"])
+        log("sweep", report.status, report.counts["garbage_rows"], report.counts["orphans"])
         time.sleep(0.5)
 
 

@@ -16,6 +16,8 @@ from langgraph_dynamodb import (
     reconcile_vectors,
     sweep_orphans,
 )
+from langgraph_dynamodb.aws.items import Key
+from langgraph_dynamodb.checkpoint.order import LONGEST_WAIT
 from langgraph_dynamodb.storage.objects import pointers
 from tests.reliability.actors import NAMESPACE, RUNS, Actor, Vectors, options
 from tests.reliability.agents import agent, is_whole
@@ -51,6 +53,7 @@ class Model:
         self._open = []
         self._audited = {}
         self._borrowed = set()
+        self._skewed = False
         self._auditor = options(Process(self.simulation))
 
     def __enter__(self):
@@ -157,8 +160,20 @@ class Model:
         for actor in range(ACTORS):
             self.kill(actor)
 
+    def neglect(self):
+        """Leave work for the jobs: an orphan, a stray vector, and threads without index keys or a row."""
+        objects = DynamoDBStore(**self._auditor).storage.objects
+        objects.upload(objects.new_path(Key("STORE#nobody", "#item")), b"orphan")
+        self.aws.vectors.update(entry.replace("#", "#gone#", 1) for entry in set(self.aws.vectors))
+        for row in self.aws.rows():
+            if (row["PK"], row["SK"]) == ("CHKPT#a", "#T"):
+                self.aws.put_row({name: value for name, value in row.items() if not name.startswith("gsi")})
+            elif (row["PK"], row["SK"]) == ("CHKPT#b", "#T") and "g" not in row:
+                self.aws.delete_row(row)
+
     def skew(self, actor, seconds):
         self.actors[actor].process.skew = seconds
+        self._skewed |= abs(seconds) > LONGEST_WAIT
 
     def reap(self, share=1.0, seed=0):
         """DynamoDB's TTL deletes some of the rows that it may."""
@@ -202,7 +217,11 @@ class Model:
         dangling = op.kind == "put_again" and error.context.field == "transcript"
         if error.code in _NEVER and not dangling:
             raise error
-        if op.call.troubled or error.context.field == "lock":
+        if (
+            op.call.troubled
+            or error.context.field == "lock"
+            or (error.context.field == "clock" and self._skewed)
+        ):
             return
         if op.kind == "copy" and error.code in (ErrorCode.CONFLICT, ErrorCode.CONTENTION):
             return

@@ -18,6 +18,7 @@ from unittest import mock
 
 from botocore.exceptions import ClientError, ReadTimeoutError
 from greenlet import getcurrent, greenlet
+from langgraph.checkpoint.base.id import UUID
 
 from langgraph_dynamodb import Connection
 from langgraph_dynamodb.aws.process import PerProcess
@@ -186,6 +187,7 @@ class Simulation(contextlib.ExitStack):
             "concurrent.futures.wait": _wait,
             "langgraph.pregel._executor.get_executor_for_config": lambda _: _Executor(),
             "langgraph.pregel._checkpoint.uuid6": self._checkpoint_id,
+            "langgraph_dynamodb.checkpoint.order.uuid6": self._checkpoint_id,
             "uuid.uuid4": lambda: uuid.UUID(int=rng.getrandbits(128), version=4),
             "langgraph_dynamodb.checkpoint.threads.threading": locks,
             "langgraph_dynamodb.storage.leases.threading": locks,
@@ -196,13 +198,14 @@ class Simulation(contextlib.ExitStack):
         self.callback(lambda: [self.kill(call.process) for call in list(self.calls)])
         return self
 
-    def _checkpoint_id(self, clock_seq):
+    def _checkpoint_id(self, **_):
         """As LangGraph's: the process's own time, and never backwards within a process."""
         ticks = math.floor(self.now * 1e7)
         if isinstance(strand := getcurrent(), Strand):
             process = strand.call.process
             ticks = process.last_id = max(math.floor(process.time() * 1e7), process.last_id + 1)
-        return uuid.UUID(int=(ticks + _UUID_EPOCH) << 64 | next(self._ids))
+        high, low = divmod(ticks + _UUID_EPOCH, 1 << 12)
+        return UUID(int=high << 80 | low << 64 | next(self._ids), version=6)
 
     def start(self, process, name, work):
         """Run `work(call)` up to its first requests."""

@@ -26,8 +26,8 @@ def entries(log):
     return found
 
 
-def swept(log):
-    return sum(int(rows) for _, rows in entries(log)["sweep"])
+def swept(log, objects=False):
+    return sum(int(counts[objects]) for _, *counts in entries(log)["sweep"])
 
 
 def storm(place, log):
@@ -96,5 +96,6 @@ def test_every_acknowledged_turn_survives(live_world, ministack, tmp_path, tally
             "turns between kills": len(acknowledged["turn"]),
             "kills": kills,
             "rows swept between kills": swept(log),
+            "objects swept between kills": swept(log, objects=True),
         }
     )

@@ -6,6 +6,7 @@ import pytest
 import zstandard
 
 from langgraph_dynamodb import ErrorCode, sweep_orphans, track_usage
+from langgraph_dynamodb.storage.objects import pointers
 from tests.reliability.sample import Sample
 from tests.support.world import code_of
 
@@ -31,6 +32,11 @@ def bomb(declared):
         header + (block.to_bytes(3, "little") + b"\0") * 8191 + (block | 1).to_bytes(3, "little") + bytes(5)
     )
     return b"z" + (len(frame) << 2).to_bytes(4) + frame
+
+
+def bomb_in_parts():
+    frame = zstandard.ZstdCompressor(write_checksum=True).compress(bytes(1 << 20))
+    return b"z" + b"".join((len(frame) << 2 | (left > 0)).to_bytes(4) + frame for left in range(1023, -1, -1))
 
 
 def edit(section, position, **changes):
@@ -101,6 +107,7 @@ DAMAGE = {
     "bomb in a message": (SESSION, edit("MSG", 0, msgs=bomb(1 << 30)), BOMB),
     "bomb in an item": (ITEMS, edit("#small", 0, value=bomb(1 << 30)), BOMB),
     "bomb that understates its size": (PLAIN, edit("#C", -1, f=bomb(1000)), CORRUPT),
+    "bomb in many parts": (PLAIN, edit("#C", -1, f=bomb_in_parts()), BOMB),
     "bomb of unknown size": (PLAIN, edit("#C", -1, f=bomb(2**64 - 1)), BOMB),
     "checkpoint that points to another tenant": (PLAIN, edit("#C", 0, f_s3=theirs), ErrorCode.REJECTED),
     "batch that points to another tenant": (SESSION, edit("MSG", 1, msgs_s3=theirs), ErrorCode.REJECTED),
@@ -163,6 +170,33 @@ def test_newer_format_is_refused_and_never_collected(pk, section, position, tall
     assert before == (sample.rows(pk, section)[position], sample.aws.objects.keys())
     sample.check_bystanders()
     tally["kinds of damage"] += 1
+
+
+@pytest.mark.parametrize(("pk", "section", "position"), NEWER)
+def test_deletion_refuses_a_newer_row_and_leaves_it(pk, section, position):
+    sample = Sample.full()
+    edit(section, position, lgd=2)(sample, pk)
+    newer = sample.rows(pk, section)[position]
+    assert code_of(sample.erase, pk) is ErrorCode.UNSUPPORTED_FORMAT
+    assert newer in sample.rows(pk) and set(pointers(newer).values()) <= sample.aws.objects.keys()
+
+
+@pytest.mark.parametrize(
+    ("pk", "sort_key"), [(PLAIN, "#Y"), ("JOB#orphan_sweep", "lease#0/1"), ("JOB#orphan_sweep", "pass#0/1")]
+)
+def test_newer_lock_or_position_is_refused_and_left(pk, sort_key):
+    sample = Sample.full()
+    sample.aws.put_row(newer := {"PK": pk, "SK": sort_key, "lgd": 2, "until": 0})
+    call = sample.saver.lock("plain").__enter__ if pk == PLAIN else sample.jobs
+    assert code_of(call) is ErrorCode.UNSUPPORTED_FORMAT and newer in sample.rows(pk)
+
+
+@pytest.mark.parametrize("name", ["missing keyframe", "missing delta", "missing transcript row"])
+def test_broken_thread_is_not_copied(name):
+    sample, (pk, damage, _) = Sample.full(), DAMAGE[name]
+    (remove("#X", -1) if pk == TRANSCRIPT else damage)(sample, pk)
+    assert code_of(sample.saver.copy_thread, pk.partition("#")[2], "copy") is GONE
+    assert sample.rows("CHKPT#copy") == []
 
 
 @pytest.mark.parametrize("pk", [PLAIN, DELTA, TRANSCRIPT, SESSION, ITEMS])

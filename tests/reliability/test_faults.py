@@ -18,13 +18,14 @@ def attempt(case, trials, tally, kind):
         tally[kind] += 1
 
 
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", cases := every_shape() if SOAK else CASES)
-def test_a_fault_at_every_request(name, tally):
-    """The quick run meets every request too, with a different half of the mishaps at each."""
+def test_a_fault_at_every_request(name, half, tally):
+    """Each half meets every request, with a different half of the mishaps at each."""
     rng, trials = random.Random(name), []
     for position, operation in enumerate(cases[name].requests()):
         mishaps = mishaps_for(operation)
-        chosen = rng.sample(mishaps, scaled(len(mishaps) // 2, len(mishaps)))
+        chosen = rng.sample(mishaps, len(mishaps))[1 - half :: 2]
         trials += [(position, mishap, MISHAPS[mishap]) for mishap in chosen]
     attempt(cases[name], trials, tally, "faults")
 

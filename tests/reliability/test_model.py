@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from langgraph_dynamodb import DynamoDBLangGraphError
-from langgraph_dynamodb.checkpoint import layout
+from langgraph_dynamodb.checkpoint import layout, order
 from langgraph_dynamodb.storage import rows
 from tests.reliability.agents import SHAPES
 from tests.reliability.cases import play
@@ -29,6 +29,7 @@ from tests.support.world import DAY, HOUR, MINUTE
 
 ACTOR, SMALL = st.integers(0, ACTORS - 1), st.integers(0, 7)
 TTL = st.sampled_from([math.inf, 3 * HOUR, 3 * DAY])
+SKEW = st.integers(-2, 2) | st.integers(-4, 4).map(MINUTE.__mul__)
 PAUSE = st.sampled_from([2 * HOUR, 10 * MINUTE, 50 * MINUTE, DAY, 2 * DAY, 5 * DAY])
 
 # A schedule that keeps to a few kinds of call makes them collide more often.
@@ -98,11 +99,11 @@ def machine_for(kinds, tally):
             if sweep:
                 self.model.run(0, "sweep")
 
-        @rule(actor=ACTOR, kill=st.booleans(), ttl=st.none() | TTL, minutes=st.integers(-4, 4))
-        def process_dies_or_its_clock_steps(self, actor, kill, ttl, minutes):
+        @rule(actor=ACTOR, kill=st.booleans(), ttl=st.none() | TTL, seconds=SKEW)
+        def process_dies_or_its_clock_steps(self, actor, kill, ttl, seconds):
             if kill:
                 self.model.kill(actor, ttl)
-            self.model.skew(actor, minutes * MINUTE)
+            self.model.skew(actor, seconds)
 
         def teardown(self):
             with self.open:
@@ -145,6 +146,11 @@ SAFEGUARDS = {
         mock.patch.object(layout, "counts", _any_generation),
         ("turn", "delete"),
         ("turn", "#C#", ["delete"]),
+    ),
+    "order of ids": (
+        mock.patch.object(order, "_lead", lambda _: 0),
+        ("turn", "edit"),
+        ("add", "MSG#", ["turn", "slow", "turn"]),
     ),
     "write condition": (
         mock.patch("langgraph_dynamodb.history.layout.as_read", lambda _: rows.OURS_OR_ABSENT),
