@@ -1,16 +1,20 @@
 """What the fixtures hold, and how they were written. A released fixture is never written again.
 
-To add one for a new format: `.venv/bin/python -m tests.format.contents`.
+To add one for a new format: `.venv/bin/python -c "from tests.format.contents import main; main()"`.
 """
 
 import base64
+import io
 import json
 import os
 from datetime import timedelta
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 
 from langgraph_dynamodb import (
     DynamoDBChatMessageHistory,
@@ -24,9 +28,11 @@ from langgraph_dynamodb import (
     sweep_orphans,
 )
 from langgraph_dynamodb.storage.rows import FORMAT
+from langgraph_dynamodb.transfer.exporting import export_table
+from langgraph_dynamodb.transfer.importing import import_table
 from tests.support import emulator, graphs
 from tests.support.graphs import config, put
-from tests.support.world import Backend, World
+from tests.support.world import Backend, World, aws_error, code_of
 
 TABLE = "format-fixture"
 LONG_ID = "long id #" + "é" * 200
@@ -47,6 +53,47 @@ MESSAGES = [
 ]
 PAUSED = graphs.nested(graphs.SNAPSHOTTING, graphs.say("x"), graphs.ask)
 DELTA = graphs.line(graphs.SNAPSHOTTING, graphs.say("x"), graphs.say("y"))
+
+
+class Aside(HumanMessage):
+    """A message of the user's own class."""
+
+
+OWN_CLASSES = JsonPlusSerializer(allowed_msgpack_modules=[("tests.format.contents", "Aside")])
+
+
+def write_rare_threads(world, saver):
+    graph = DELTA.compile(checkpointer=saver)
+    graph.invoke({"log": ["old"]}, config("afresh"))
+    graph.invoke({"log": ["new"]}, config("afresh", checkpoint_id="1f000000-0000-6000-8000-000000000000"))
+
+    longer = DynamoDBSaver(**world.options(ttl=timedelta(days=36_500), owner_key="user"))
+    put(DynamoDBSaver(**world.options(ttl=timedelta(days=400))), config("long names"), {"n": 0})
+    put(longer, config("long names", checkpoint_ns=LONG_ID, user=LONG_ID), {"n": 1})
+
+    both = DynamoDBSaver(**world.options(serde=CIPHER, payloads=PayloadOptions(offload_threshold=1)))
+    first = put(both, config("sealed"), {"n": 1}, checkpoint_id="c1")
+    put(both, first, {"n": 2}, checkpoint_id="c2")
+    put(both, config("sealed"), {"n": "again"}, checkpoint_id="c1")
+
+    entries = [_TranscriptEntry(seq, f"m{seq}", seq) for seq in (1, 2)]
+    parent = put(saver, config("carried"), {"log": _TranscriptWrite("x", 0, 2, entries)})
+    saver.put(parent, empty_checkpoint() | {"channel_values": {"log": _TranscriptRef("x", 1)}}, {}, {})
+
+    graphs.chat().compile(checkpointer=saver).invoke({"messages": MESSAGES[:1]}, config("imported"))
+    adapters, file = (
+        (DynamoDBStore(**world.options()), DynamoDBChatMessageHistory(**world.options())),
+        io.StringIO(),
+    )
+    export_table(file, *adapters, kinds=["threads"], thread_ids=["imported"])
+    saver.delete_thread("imported")
+    assert import_table(io.StringIO(file.getvalue()), *adapters).ok
+
+    world.interfere = lambda request, deliver: (
+        aws_error(request, "AccessDeniedException") if request.operation == "UpdateItem" else deliver()
+    )
+    code_of(saver.copy_thread, "replaced", "unfinished copy")
+    world.interfere = None
 
 
 def write(world):
@@ -73,12 +120,14 @@ def write(world):
     }.items():
         other = DynamoDBSaver(**options)
         other.put_writes(put(other, config(thread), {"n": thread}), [("a", b"\0")], LONG_ID, "path")
+    write_rare_threads(world, saver)
 
     backend = DynamoDBVectorBackend()
     store = DynamoDBStore(**world.options(index=INDEX, embedding_model="letters", vector_backend=backend))
     store.put(("users", "u1"), "likes", {"text": "aab", "n": 1.5}, ttl=DECADES.total_seconds() / 60)
     store.put(("users", "u1"), "deleted", {"text": "b"})
     store.delete(("users", "u1"), "deleted")
+    store.put(("several",), "k", {"texts": ["a", "b"]}, index=["texts[*]"])
     store.put(DEEP, LONG_ID, {"text": "unindexed"}, index=False)
     DynamoDBStore(**offloading, index=INDEX, embedding_model="letters").put(
         ("users", "u2"), "k", {"text": "b"}
@@ -87,6 +136,7 @@ def write(world):
     history = DynamoDBChatMessageHistory(**world.options(ttl=DECADES))
     history.add_messages("session", MESSAGES[:2], owner="u1")
     DynamoDBChatMessageHistory(**offloading).add_message("session", MESSAGES[2])
+    DynamoDBChatMessageHistory(**world.options(serde=OWN_CLASSES)).add_message(LONG_ID, Aside("psst"))
     history.add_message("cleared", MESSAGES[0])
     history.clear("cleared")
 
@@ -98,6 +148,8 @@ def write(world):
             taken["rows"] = world.dynamodb.scan(TableName=world.table)["Items"]
         world.clock.advance(31)
 
+    brief = JobOptions(page_size=1, time_limit=timedelta(minutes=1))
+    sweep_orphans(**world.options(), dry_run=True, options=brief, progress=lambda _: world.clock.advance(60))
     with saver.lock("locked", lease=DECADES):
         sweep_orphans(**world.options(), options=JobOptions(page_size=20), progress=take)
     objects = {
@@ -106,7 +158,7 @@ def write(world):
     return {"time": world.clock.time(), **taken, "objects": objects}
 
 
-if __name__ == "__main__":
+def main():
     os.environ.update(emulator.dummy_credentials())
     place = World(Backend(in_process=True), TABLE)
     create_table(TABLE, connection=place.connection)

@@ -12,11 +12,32 @@ import zstandard
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
-from langgraph_dynamodb import DynamoDBChatMessageHistory, DynamoDBSaver, DynamoDBStore, sweep_orphans
+from langgraph_dynamodb import (
+    DynamoDBChatMessageHistory,
+    DynamoDBSaver,
+    DynamoDBStore,
+    DynamoDBVectorBackend,
+    ErrorCode,
+    sweep_orphans,
+)
 from langgraph_dynamodb.aws.items import unmarshal_row
-from tests.format.contents import CIPHER, DEEP, DELTA, INDEX, LARGE, LONG_ID, MESSAGES, PAUSED
+from langgraph_dynamodb.storage import shapes
+from tests.format.contents import (
+    CIPHER,
+    DEEP,
+    DELTA,
+    INDEX,
+    LARGE,
+    LONG_ID,
+    MESSAGES,
+    OWN_CLASSES,
+    PAUSED,
+    TABLE,
+    Aside,
+)
 from tests.support import graphs
 from tests.support.graphs import config, values, view
+from tests.support.world import code_of
 
 FIXTURE = json.loads(Path(__file__).with_name("format-1.json").read_text())
 ROWS = [unmarshal_row(item) for item in FIXTURE["rows"]]
@@ -38,32 +59,21 @@ def test_fixture_has_every_kind_of_row_and_attribute():
         "STORE": [r".*#likes$", r".*#deleted$", r".*\$\+"],
         "VECTOR": [""],
         "HIST": ["SESSION", "MSG#"],
-        "JOB": ["shards", "lease#", "pass#"],
+        "JOB": ["shards", "lease#", "pass#", "dry-run#"],
     }
     for kind, patterns in kinds.items():
         for pattern in patterns:
             assert any(row["PK"].startswith(kind) and re.match(pattern, row["SK"]) for row in ROWS), pattern
-    attributes = {
-        "k",
-        "r",
-        "base",
-        "hidden_at",
-        "a",
-        "n",
-        "t",
-        "fork",
-        "f_s3",
-        "v_s3",
-        "id",
-        "task",
-        "cleared",
-    }
-    assert attributes | {"vec", "vec_s3", "value_s3", "names", "msgs_s3", "gsi2pk"} <= set().union(*ROWS)
+    declared = {name for kind in ("CHKPT", "STORE", "HIST", "JOB") for name in shapes._KINDS[kind]}
+    # A title is never offloaded, and these digests are never large enough.
+    assert declared - set().union(*ROWS) <= {"title_s3", "vids_s3"}
+    assert any(len(pointer) == 3 for row in ROWS for pointer in row.get("t", {}).values())
 
 
 def test_threads_open_whole(stored):
     saver = DynamoDBSaver(**stored.options(serde=CIPHER))
-    assert len(list(saver.list(None))) == sum("#C#" in row["SK"] and "hidden_at" not in row for row in ROWS)
+    visible = [r for r in ROWS if "#C#" in r["SK"] and "hidden_at" not in r and "unfinished" not in r["PK"]]
+    assert len(list(saver.list(None))) == len(visible)
     assert [thread.thread_id for thread in saver.list_threads(owner="u1").items] == ["paused"]
     for thread in ("replaced", "copy"):
         assert [found.checkpoint["channel_values"]["n"] for found in saver.list(config(thread))] == [
@@ -76,6 +86,38 @@ def test_threads_open_whole(stored):
         assert saver.get_tuple(config(thread)).pending_writes == [(LONG_ID, "a", b"\0")]
     assert values(saver, config("large")) == {"text": LARGE[900_000:]}
     assert saver.get_tuple(config("deleted")) is None
+
+
+def test_rare_threads_open_whole(stored):
+    saver = DynamoDBSaver(**stored.options(serde=CIPHER))
+    assert DELTA.compile(checkpointer=saver).get_state(config("afresh")).values == {
+        "log": ["new", "x1", "y2"]
+    }
+    assert [(t.thread_id, t.owner) for t in saver.list_threads(owner=LONG_ID).items] == [
+        ("long names", LONG_ID)
+    ]
+    assert (
+        saver.get_tuple(config("long names", checkpoint_ns=LONG_ID)).config["configurable"]["checkpoint_ns"]
+        == LONG_ID
+    )
+    assert [found.checkpoint["channel_values"]["n"] for found in saver.list(config("sealed"))] == [2, "again"]
+    carried = saver.get_transcript(config=config("carried"), ref=values(saver, config("carried"))["log"])
+    assert [entry.value for entry in carried.entries] == [1]
+    imported = graphs.chat().compile(checkpointer=saver).get_state(config("imported"))
+    assert [message.id for message in imported.values["messages"]] == ["1", "ai-1"]
+    assert saver.get_tuple(config("unfinished copy")) is None
+    assert code_of(saver.lock("locked").__enter__) is ErrorCode.CONFLICT
+
+
+def test_backend_entries_match_their_items(stored):
+    ids, _ = DynamoDBVectorBackend(storage=stored.storage()).list_ids(None, (0, 1))
+    table = hashlib.sha256(TABLE.encode()).hexdigest()[:16]
+    assert sorted(ids) == sorted(
+        f"{row['PK'].removeprefix('STORE#')}#{row['SK']}#{table}{row['vids'][start : start + 8].hex()}"
+        for row in ROWS
+        if "vec" in row
+        for start in range(0, len(row["vids"]), 8)
+    )
 
 
 def test_conversations_carry_on_after_a_sweep(stored):
@@ -99,7 +141,11 @@ def test_items_and_sessions_open_whole(stored):
     ]
     assert ranked == [(("users", "u2"), {"text": "b"}, 1), (("users", "u1"), {"text": "aab", "n": 1.5}, 0.45)]
     assert [(item.namespace, item.key) for item in store.search(DEEP)] == [(DEEP, LONG_ID)]
+    assert [round(store.search(("several",), query=query)[0].score) for query in "ab"] == [1, 1]
+    own = DynamoDBChatMessageHistory(**stored.options(serde=OWN_CLASSES))
+    assert own.get_messages(LONG_ID) == [Aside("psst")]
     history = DynamoDBChatMessageHistory(**stored.options())
+    assert own.list_sessions().items[0].session_id == LONG_ID
     assert history.get_messages("session") == MESSAGES and history.get_messages("cleared") == []
     (session,) = history.list_sessions(owner="u1").items
     assert (session.session_id, session.title, session.message_count) == ("session", "What is 6 x 7?", 3)
