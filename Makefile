@@ -9,13 +9,10 @@ MINISTACK := .tools/ministack/.installed
 SAM := .tools/sam/.installed
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins"
 
-.PHONY: test test-slow test-aws test-lowest coverage lint format check pins clean
+.PHONY: test test-slow test-aws test-lowest lint format check pins clean
 
 test: $(DEV) $(MINISTACK)
 	$(BIN)/pytest -q -n auto $(ARGS)
-
-coverage: $(DEV) $(MINISTACK)
-	$(MAKE) test ARGS="--cov $(ARGS)"
 
 test-slow: $(DEV) $(MINISTACK) $(SAM)
 	$(BIN)/pytest -q -m slow $(ARGS)

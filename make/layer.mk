@@ -1,6 +1,6 @@
 export LAYER_PYTHON LAYER_ARCH LAYER_EXTRAS PARAMETERS UV
 
-.PHONY: layer build deploy demo bench-cold
+.PHONY: layer build deploy demo
 
 layer: $(UV)
 	$(MAKE) --no-print-directory -C layer build-Layer ARTIFACTS_DIR="$(CURDIR)/build/layer" \
@@ -15,6 +15,3 @@ demo: $(MINISTACK)
 	.tools/ministack/bin/python -m examples.demo build/layer/python
 
 bench: $(SAM)
-
-bench-cold:
-	$(MAKE) --no-print-directory bench ARGS="cold_start $(ARGS)"

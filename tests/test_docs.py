@@ -27,6 +27,8 @@ def test_samples_run(page, ministack, tmp_path):
     for _, sketch, code in SAMPLE.findall(page.read_text()):
         compile(code := textwrap.dedent(code), name(page), "exec")
         program += [] if sketch else [code]
+    if name(page) == "README.md":
+        program.append('assert handler({"text": "Hi", "thread": "first"}, None) == "Hello"')
     (tmp_path / "samples.py").write_text("\n".join(program))
     reset(ministack)
     with Connection(endpoint_url=ministack) as connection:
