@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import socket
 import threading
+import weakref
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from botocore.config import Config
+from botocore.exceptions import ReadTimeoutError
 
 from langgraph_dynamodb import (
     Connection,
@@ -19,7 +22,9 @@ from langgraph_dynamodb import (
     deadline,
     track_usage,
 )
-from langgraph_dynamodb.aws import scope
+from langgraph_dynamodb.aws import scope, wire
+from langgraph_dynamodb.aws.pool import Pool
+from langgraph_dynamodb.aws.process import after_restore
 from tests.history.helpers import OFFLOAD_ALL, failing, once, said, texts
 from tests.support.world import aws_error
 
@@ -81,9 +86,7 @@ def test_a_request_that_merely_waits_for_its_answer_is_not_left_running(listener
     before, connection = set(threading.enumerate()), connection_to(listener)
     history = DynamoDBChatMessageHistory("table", connection=connection)
     stops_in_time(lambda: history.get_messages("s"), connection)
-    for thread in set(threading.enumerate()) - before:
-        thread.join(20)
-        assert not thread.is_alive()
+    assert all(map(ends, set(threading.enumerate()) - before))
 
 
 def test_a_server_that_never_accepts(listener):
@@ -113,6 +116,56 @@ def test_an_upload_that_nobody_reads(listener):
     ).storage.objects.bucket
     with answering(listener, b"HTTP/1.1 100 Continue\r\n\r\n"):
         stops_in_time(lambda: bucket.put("key", bytes(20 << 20), {}), connection)
+
+
+def thread_of_a_request():
+    with deadline(20):
+        return wire.in_time(threading.current_thread)
+
+
+def ends(thread):
+    thread.join(20)
+    return not thread.is_alive()
+
+
+def test_requests_in_a_row_share_a_thread_until_a_pool_closes():
+    first = thread_of_a_request()
+    with deadline(20), pytest.raises(TimeoutError, match="its own"):
+        wire.in_time(Mock(side_effect=TimeoutError("its own")))
+    assert first.daemon and thread_of_a_request() is first
+    Pool().close()
+    assert not first.is_alive()
+
+
+def test_requests_at_once_do_not_queue():
+    together = threading.Barrier(20)
+    with contextlib.closing(Pool()) as pool, deadline(20):
+        for _ in range(2):
+            pool.map(wire.in_time, [together.wait] * together.parties)
+
+
+def test_an_abandoned_request_holds_up_neither_the_next_nor_closing():
+    stuck, release = thread_of_a_request(), threading.Event()
+    with deadline(0), pytest.raises(ReadTimeoutError):
+        wire.in_time(release.wait)
+    assert thread_of_a_request() is not stuck
+    Pool().close()
+    release.set()
+    assert ends(stuck)
+
+
+def test_an_idle_thread_does_not_survive_a_fork_or_a_restore():
+    before = thread_of_a_request()
+    after_restore()
+    assert thread_of_a_request() is not before
+    assert ends(before)
+
+
+def test_an_idle_thread_lets_go_of_its_last_answer():
+    freed = threading.Event()
+    with deadline(20):
+        weakref.finalize(wire.in_time(set), freed.set)
+    assert freed.wait(20)
 
 
 def test_a_retry_that_would_end_after_the_deadline_is_not_waited_for(world):
@@ -228,7 +281,7 @@ def test_repeated_asyncio_run_works_and_closing_leaves_no_thread(live_world, gra
             assert asyncio.all_tasks() == {asyncio.current_task()}
             return len(state["messages"])
 
-        with track_usage() as usage:
+        with track_usage() as usage, deadline(600):
             assert [asyncio.run(turn(number)) for number in range(3)] == [2, 4, 6]
         requests = usage.requests
         assert texts(history) == ["0", "1", "2"]

@@ -1,12 +1,15 @@
-"""The package's threads: parallel requests within a call, and the bridge from async to sync."""
+"""The package's threads: parallel requests, the bridge from async to sync, and calls under a deadline."""
 
 import contextlib
+import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
 from itertools import islice
+from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from . import scope
@@ -26,6 +29,69 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
+
+
+class _Daemon:
+    """A thread that runs one job after another. It ends once it is dismissed or dropped, and has finished."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.thread = threading.Thread(None, self._serve, "langgraph-dynamodb", (self.jobs,), daemon=True)
+        self.thread.start()
+
+    def dismiss(self) -> None:
+        self.jobs.put(None)
+
+    __del__ = dismiss
+
+    @staticmethod
+    def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+        while job := jobs.get():
+            job()
+            del job  # It holds a request and its answer.
+
+
+_idle_daemons: PerProcess[list[_Daemon]] = PerProcess(list)
+
+
+def wait_for(call: Callable[[], R], seconds: float) -> Future[R]:
+    """Make a call on a daemon thread, and wait at most `seconds`. If it is not done by then, it is abandoned.
+
+    The call never queues behind another: it takes an idle thread, or starts one. An executor would not do,
+    since the interpreter waits for its threads at exit.
+    """
+    outcome: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    idle = _idle_daemons.get()
+    try:
+        daemon = idle.pop()
+    except IndexError:
+        daemon = _Daemon()
+    try:
+        daemon.jobs.put(partial(copy_context().run, run))
+        with contextlib.suppress(TimeoutError):
+            outcome.exception(min(seconds, threading.TIMEOUT_MAX))
+    finally:
+        if outcome.done():
+            idle.append(daemon)
+        else:
+            daemon.dismiss()
+    return outcome
+
+
+def _stop_idle_daemons() -> None:
+    with contextlib.suppress(IndexError):
+        for _ in range(len(idle := _idle_daemons.get())):
+            daemon = idle.pop()
+            daemon.dismiss()
+            if not sys.is_finalizing():  # By then a daemon thread never runs again.
+                daemon.thread.join()
 
 
 class Pool:
@@ -97,3 +163,4 @@ class Pool:
     def close(self) -> None:
         if executor := self._executor.take():
             executor.shutdown()
+        _stop_idle_daemons()  # Pools share them, and one that is still in use starts new ones.

@@ -1,15 +1,14 @@
 """Hooks on botocore's public events. They act only on our own requests, also on an injected client."""
 
 import json
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any
 
 from botocore.exceptions import ReadTimeoutError
 
 from . import scope
+from .pool import wait_for
 
 attempt_cost: ContextVar[scope.Usage | None] = ContextVar("langgraph_dynamodb_attempt", default=None)
 
@@ -37,17 +36,7 @@ def in_time(exchange: Callable[[], Any]) -> Any:
     """
     if (left := scope.time_left()) is None:
         return exchange()
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(exchange())
-        except BaseException as failure:
-            outcome.set_exception(failure)
-
-    thread = threading.Thread(target=copy_context().run, args=(run,), name="langgraph-dynamodb", daemon=True)
-    thread.start()
-    thread.join(min(max(left, 0) + _OVERTIME, threading.TIMEOUT_MAX))
+    outcome = wait_for(exchange, max(left, 0) + _OVERTIME)
     if not outcome.done():
         raise ReadTimeoutError(endpoint_url="")
     return outcome.result()
