@@ -1,8 +1,14 @@
 """The saver's targets, on the tool agent."""
 
+import contextlib
+import io
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+from langgraph_dynamodb import lambda_invocation
 
 from .capacity import Cost
 from .delay import Delay
@@ -16,6 +22,7 @@ from .workloads import Conversation, Workload, delta_agent, five_megabytes, ques
 TURNS = 50
 # Enough to include one keyframe after the first, so that its bytes and time are in the mean.
 LARGE_TURNS = 13
+_CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 30_000)
 
 
 def run(endpoint: str) -> Iterator[Table]:
@@ -24,6 +31,7 @@ def run(endpoint: str) -> Iterator[Table]:
         yield _cost(meter, talks)
         yield _reading(meter, delay, talks)
         yield _latency(delay)
+        yield _in_a_handler(meter, delay)
         yield _large_state(delay)
 
 
@@ -111,6 +119,54 @@ def _latency(delay: Delay) -> Table:
         rows.append(Row(work, "CPU ms", *(timing.cpu_ms - bare.cpu_ms for timing in saved)))
     note = f"Turns 3 to 22, less the same turns with no saver. {overdue_note(*timings)}"
     return Table("What persistence adds to a warm turn", rows, note)
+
+
+class Handled(Conversation):
+    """Each turn is an invocation of a handler under `lambda_invocation`, with its deadline and metrics."""
+
+    def __init__(self, side: Side, *, locked: bool) -> None:
+        super().__init__(Workload(), side, "locked" if locked else "unlocked")
+        turn, thread = super().turn, self.config["configurable"]["thread_id"]
+
+        @lambda_invocation
+        def handler(event: object, context: object) -> None:
+            with self.saver.lock(thread) if locked else contextlib.nullcontext():
+                turn()
+
+        self._invoke = partial(handler, {}, _CONTEXT)
+
+    def turn(self) -> None:
+        with contextlib.redirect_stdout(io.StringIO()):
+            self._invoke()
+
+
+def _in_a_handler(meter: Meter, delay: Delay) -> Table:
+    def warmed(endpoint: str) -> list[Conversation]:
+        ours, peer = both(endpoint)
+        talks = [Handled(ours, locked=False), Handled(ours, locked=True), Conversation(Workload(), peer)]
+        race(delay, [talk.warm_turn for talk in talks], 2)
+        return talks
+
+    turns, unsaved = 20, _without_persistence()
+    *units, peer_units = (
+        statistics.mean(meter.cost_of(talk.turn).write_units for _ in range(turns))
+        for talk in warmed(meter.endpoint)
+    )
+    race(delay, [unsaved], 2)
+    *ours, peer, bare = race(delay, [*(talk.warm_turn for talk in warmed(delay.endpoint)), unsaved], turns)
+    targets = {"`lambda_invocation`": {"must": 2, "aim": 2.5}, "`lambda_invocation` and `saver.lock`": {}}
+    rows = []
+    for (work, target), timing, written in zip(targets.items(), ours, units, strict=True):
+        rows += [
+            Row(work, "ms", timing.ms - bare.ms, peer.ms - bare.ms, **target),
+            Row(work, "CPU ms", timing.cpu_ms - bare.cpu_ms, peer.cpu_ms - bare.cpu_ms),
+            Row(work, "write units", written, peer_units),
+        ]
+    note = (
+        "The same turns, on the default durability. The peer runs with no deadline, metrics or lock."
+        f" {overdue_note(*((timing, peer) for timing in ours))}"
+    )
+    return Table("What persistence adds to a warm turn in a handler", rows, note)
 
 
 def _large_state(delay: Delay) -> Table:
