@@ -1,18 +1,36 @@
 """Every public operation as a call that can be made sync, async or in another process."""
 
 import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import boto3
+from langchain_core.messages import messages_to_dict
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.store.base import GetOp
 
+from langgraph_dynamodb import (
+    Connection,
+    DynamoDBStore,
+    DynamoDBVectorBackend,
+    SourceTable,
+    migrate_chat_history,
+    migrate_checkpoints,
+    migrate_store,
+)
+
 from .prose import Prose
-from .sides import Side
-from .store import INDEX, memories
+from .sides import Ours, Peer, Side
+from .store import DIMENSIONS, INDEX, memories
 from .workloads import TranscriptState, delta_agent, question, tool_agent, transcript
+
+OWNER = "customer"
+# Compresses to more than a row holds.
+_OFFLOADED = 1_500_000
 
 
 class Call:
@@ -41,11 +59,53 @@ class Call:
             await result
 
 
+class _Exchange(Call):
+    """What `RunnableWithMessageHistory` does with a session: read it, then add a question and its answer."""
+
+    def make(self, adapter: Any) -> None:
+        bound = adapter.for_session(self.args[0])
+        assert bound.messages
+        bound.add_messages(self.args[1])
+
+    async def amake(self, adapter: Any) -> None:
+        bound = adapter.for_session(self.args[0])
+        assert await bound.aget_messages()
+        await bound.aadd_messages(self.args[1])
+
+
+class _Migration(Call):
+    def __init__(self, migrate: Callable[..., Any], table: str) -> None:
+        self.migrate, self.source = migrate, SourceTable(table, bucket=table)
+
+    def make(self, adapter: Any) -> None:
+        report = self.migrate(self.source, adapter)
+        assert report.ok and any(counts.get("copied") for counts in report.counts.values())
+
+
+def _store_with(side: Side, clock: Any = time, **options: Any) -> Any:
+    connection = Connection(endpoint_url=side.endpoint, clock=clock)
+    return DynamoDBStore(side.table, bucket=side.table, connection=connection, **options)
+
+
+def _store_an_hour_ago(side: Side) -> Any:
+    clock = SimpleNamespace(time=lambda: time.time() - 3600, sleep=time.sleep)
+    return _store_with(side, clock) if isinstance(side, Ours) else side.store()
+
+
+def _mirrored_store(side: Side) -> Any:
+    """Both sides search DynamoDB's own vector index. The peer makes a table of its own for it."""
+    if isinstance(side, Peer):
+        return Peer(side.endpoint, f"{side.table}-vectors").store(INDEX)
+    return _store_with(side, index=INDEX, vector_backend=DynamoDBVectorBackend())
+
+
 ADAPTERS: dict[str, Callable[[Side], Any]] = {
     "saver": lambda side: side.saver(),
     "graph": lambda side: tool_agent(Prose(start=8_000_000)).compile(checkpointer=side.saver()),
     "store": lambda side: side.store(),
     "indexed store": lambda side: side.store(INDEX),
+    "mirrored store": _mirrored_store,
+    "store an hour ago": _store_an_hour_ago,
     "history": lambda side: side.history(),
 }
 
@@ -99,7 +159,7 @@ def _converse(data: Data, graph: Any) -> dict[str, Any]:
     earlier = transcript(Prose(start=9_000_000), data.size.earlier_messages, 1000)
     for turn in range(data.size.turns):
         asked = {"messages": (earlier if turn == 0 else []) + question(data.prose)["messages"]}
-        graph.invoke(asked, config | {"metadata": {"run_id": f"{_id(config)}-{turn}"}})
+        graph.invoke(asked, config | {"metadata": {"run_id": f"{_id(config)}-{turn}", "user_id": OWNER}})
     return config
 
 
@@ -138,18 +198,62 @@ def indexed_namespace(data: Data) -> tuple[str, ...]:
     return namespace(data, "indexed store")
 
 
-def item(data: Data) -> tuple[tuple[str, ...], str]:
+def mirrored_namespace(data: Data) -> tuple[str, ...]:
+    store = data.adapter("mirrored store")
+    if isinstance(data.side, Peer):
+        store.setup()
+    else:
+        store.vector_backend.create_index(DIMENSIONS)
+    return namespace(data, "mirrored store")
+
+
+def item(data: Data, kind: str = "store") -> tuple[tuple[str, ...], str]:
     place = (("items",), _name())
-    data.adapter("store").put(*place, {"text": data.text()})
+    data.adapter(kind).put(*place, {"text": data.text()})
     return place
 
 
-def session(data: Data) -> str:
-    name = _name()
-    messages = transcript(Prose(start=9_000_000), data.size.earlier_messages + 4, 1000)
+def _conversation(size: Size) -> list[Any]:
+    return transcript(Prose(start=9_000_000), size.earlier_messages + 4, 1000)
+
+
+def session(data: Data, owner: str | None = None) -> str:
+    name, messages = _name(), _conversation(data.size)
     for start in range(0, len(messages), 10):
-        data.adapter("history").add_messages(name, messages[start : start + 10])
+        data.adapter("history").add_messages(name, messages[start : start + 10], owner=owner)
     return name
+
+
+def old_table(data: Data, fill: Callable[[Data], object]) -> str:
+    """A new table of the peer's to migrate from, with what `fill` writes."""
+    side = Peer(data.side.endpoint)
+    side.create()
+    fill(Data(side, data.size))
+    return side.table
+
+
+def old_session(data: Data) -> None:
+    """One row for the whole session, as `langchain-community` keeps it."""
+    table = boto3.resource("dynamodb", endpoint_url=data.side.endpoint).Table(data.side.table)
+    table.put_item(Item={"PK": _name(), "SK": "chat", "History": messages_to_dict(_conversation(data.size))})
+
+
+def _offloading_put(_: Data) -> Call:
+    return Call("put", ("items",), _name(), {"text": Prose().take(_OFFLOADED)})
+
+
+def _offloading_append(_: Data) -> Call:
+    return Call("add_message", _name(), *transcript(Prose(), 1, _OFFLOADED))
+
+
+def _offloaded_get(data: Data) -> Call:
+    (put := _offloading_put(data)).make(data.adapter("store"))
+    return Call("get", *put.args[:2])
+
+
+def _offloaded_read(data: Data) -> Call:
+    (append := _offloading_append(data)).make(data.adapter("history"))
+    return Call("get_messages", append.args[0])
 
 
 def _put(data: Data) -> Call:
@@ -170,6 +274,12 @@ def _delete_for_runs(data: Data) -> Call:
     return Call("delete_for_runs", [f"{thread_id}-0"], thread_id=thread_id)
 
 
+def _delete_for_runs_anywhere(data: Data) -> Call:
+    thread_id = _id(thread(data))
+    data.adapter("saver").delete_for_runs([_name()])  # Rehearses the scan.
+    return Call("delete_for_runs", [f"{thread_id}-0"])
+
+
 def _resume(data: Data) -> Call:
     config = data.shared(graph_thread)
     data.adapter("graph").invoke(question(data.prose), config, interrupt_before=["tools"])
@@ -180,20 +290,48 @@ def _get_batch(data: Data) -> Call:
     return Call("batch", [GetOp(data.shared(namespace), f"key-{n}") for n in range(data.size.items)])
 
 
+def _put_batch(data: Data) -> Call:
+    return Call("batch", memories(data.prose, (_name(), "notes"), data.size.items))
+
+
+def _put_item(data: Data) -> Call:
+    return Call("put", ("items",), _name(), {"text": data.text()})
+
+
+def _add_messages(data: Data) -> Call:
+    return Call("add_messages", data.shared(session), transcript(data.prose, 10, data.size.characters // 10))
+
+
+def _exchange(data: Data) -> Call:
+    name, messages = session(data), transcript(data.prose, 2, data.size.characters // 2)
+    data.adapter("history").get_messages(name)  # Rehearses the read.
+    return _Exchange("for_session", name, messages)
+
+
 class Operation(NamedTuple):
     label: str
     adapter: str
     arrange: Callable[[Data], Call]
     reads_only: bool = False
     peer: bool = True
+    echoed: bool = False
+    """Its writes go out in parallel, so they are timed under `Delay.echo`."""
+    sized: bool = True
+    """False if it has a size of its own."""
+    has_async: bool = True
 
 
-def _read(label: str, adapter: str, arrange: Callable[[Data], Call], *, peer: bool = True) -> Operation:
-    return Operation(label, adapter, arrange, reads_only=True, peer=peer)
+def _read(label: str, adapter: str, arrange: Callable[[Data], Call], **options: bool) -> Operation:
+    return Operation(label, adapter, arrange, reads_only=True, **options)
 
 
-def _ours(label: str, adapter: str, arrange: Callable[[Data], Call]) -> Operation:
-    return Operation(label, adapter, arrange, peer=False)
+def _ours(label: str, adapter: str, arrange: Callable[[Data], Call], **options: bool) -> Operation:
+    return Operation(label, adapter, arrange, peer=False, **options)
+
+
+def _migration(migrate: Callable[..., Any], adapter: str, fill: Callable[[Data], object]) -> Operation:
+    label = f"`{migrate.__name__}`"
+    return _ours(label, adapter, lambda d: _Migration(migrate, old_table(d, fill)), has_async=False)
 
 
 OPERATIONS = {
@@ -212,6 +350,7 @@ OPERATIONS = {
         Operation("`delete_thread`", "saver", lambda d: Call("delete_thread", _id(thread(d)))),
         _ours("`prune`", "saver", lambda d: Call("prune", [_id(thread(d))])),
         _ours("`delete_for_runs`", "saver", _delete_for_runs),
+        _ours("`delete_for_runs` without `thread_id`", "saver", _delete_for_runs_anywhere),
         _read("`list_threads`", "saver", lambda d: Call("list_threads"), peer=False),
         _ours("`lock`", "saver", lambda d: Call("lock", _id(d.shared(thread)))),
     ),
@@ -240,14 +379,37 @@ OPERATIONS = {
         _read(
             "`list_namespaces`", "store", lambda d: Call("list_namespaces", prefix=d.shared(namespace)[:1])
         ),
-        Operation("`put`", "store", lambda d: Call("put", ("items",), _name(), {"text": d.text()})),
-        Operation("`delete`", "store", lambda d: Call("delete", *item(d))),
+        Operation("`put`", "store", _put_item),
+        Operation("`batch` of puts", "store", lambda d: d.shared(_put_batch), echoed=True),
+        Operation("`delete`, put just now", "store", lambda d: Call("delete", *item(d))),
+        Operation(
+            "`delete`, put an hour ago", "store", lambda d: Call("delete", *item(d, "store an hour ago"))
+        ),
+        _read("`get`, 1.5 MB in S3", "store", lambda d: d.shared(_offloaded_get), peer=False, sized=False),
+        _ours("`put`, 1.5 MB to S3", "store", _offloading_put, sized=False),
+    ),
+    "The store with an index": (
         _read(
             "`search` with a query",
             "indexed store",
             lambda d: Call("search", d.shared(indexed_namespace), query="encryption"),
             peer=False,
         ),
+        Operation("`put`", "indexed store", _put_item),
+    ),
+    "The store with a vector backend": (
+        _read(
+            "`search` with a query",
+            "mirrored store",
+            lambda d: Call("search", d.shared(mirrored_namespace), query="encryption"),
+        ),
+        _read(
+            "`reconcile_vector_index`",
+            "mirrored store",
+            lambda d: Call("reconcile_vector_index", d.shared(mirrored_namespace)),
+            peer=False,
+        ),
+        Operation("`put`", "mirrored store", _put_item),
     ),
     "The chat history": (
         _read("`get_messages`", "history", lambda d: Call("get_messages", d.shared(session)), peer=False),
@@ -263,7 +425,22 @@ OPERATIONS = {
             lambda d: Call("reconcile_message_count", d.shared(session)),
         ),
         _ours("`add_message`", "history", lambda d: Call("add_message", d.shared(session), d.message())),
+        _ours("`add_messages`, ten", "history", _add_messages),
+        _ours("`for_session`: read, then add two", "history", _exchange),
         _ours("`clear`", "history", lambda d: Call("clear", session(d))),
         _read("`list_sessions`", "history", lambda d: Call("list_sessions"), peer=False),
+        _read(
+            "`get_messages`, 1.5 MB in S3",
+            "history",
+            lambda d: d.shared(_offloaded_read),
+            peer=False,
+            sized=False,
+        ),
+        _ours("`add_message`, 1.5 MB to S3", "history", _offloading_append, sized=False),
+    ),
+    "Migration": (
+        _migration(migrate_checkpoints, "saver", thread),
+        _migration(migrate_store, "store", namespace),
+        _migration(migrate_chat_history, "history", old_session),
     ),
 }

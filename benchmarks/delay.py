@@ -18,7 +18,7 @@ from .relay import Message, Upstream, serve
 
 DYNAMODB_SECONDS = 0.005
 S3_SECONDS = 0.025
-_READS = {"GetItem", "BatchGetItem", "Query", "Scan", "DescribeTable", "GET", "HEAD"}
+_READS = {"GetItem", "BatchGetItem", "Query", "Scan", "SearchVectors", "GET", "HEAD"}
 _SORT_KEYS = re.compile(rb'"SK": ?{"S": ?"(.*?)"}')
 
 

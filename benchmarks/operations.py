@@ -1,6 +1,7 @@
 """The time of every public operation: small and large; sync, async and in a new process."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -21,7 +22,7 @@ def run(endpoint: str) -> Iterator[Table]:
             rows = [
                 row
                 for operation in operations
-                for sides in by_size
+                for sides in (by_size if operation.sized else by_size[:1])
                 for row in _measure(operation, sides if operation.peer else sides[:1], delay, loop)
             ]
             yield Table(title, rows)
@@ -39,17 +40,20 @@ def _measure(operation: Operation, sides: list[Data], delay: Delay, loop: asynci
 
     def prepare(way: Callable[[Data, Call], Work], data: Data) -> Work:
         call = operation.arrange(data)
-        if operation.reads_only:
+        if operation.reads_only or operation.echoed:
             sync(data, call)()
         return way(data, call)
 
+    work = f"{operation.label}, {sides[0].size.name}" if operation.sized else operation.label
     for column, way, rounds, clock in (
         ("Sync", sync, WARM_ROUNDS, clocked),
         ("Async", on_the_loop, WARM_ROUNDS, clocked),
         ("New process", anew, 1, clocked_in_new_process),
     ):
-        timings = race(delay, [partial(prepare, way, data) for data in sides], rounds, clock)
-        work = f"{operation.label}, {sides[0].size.name}"
+        if way is on_the_loop and not operation.has_async:
+            continue
+        with delay.echo() if operation.echoed else contextlib.nullcontext():
+            timings = race(delay, [partial(prepare, way, data) for data in sides], rounds, clock)
         yield Row(work, "ms", *(timing.ms for timing in timings), column=column)
 
 

@@ -17,6 +17,7 @@ _PRELOADED = [
     "langgraph_checkpoint_aws",
     "langgraph_dynamodb.checkpoint.saver",
     "langgraph_dynamodb.history.chat",
+    "langgraph_dynamodb.history.session",
     "langgraph_dynamodb.store.store",
 ]
 
