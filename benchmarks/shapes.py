@@ -2,6 +2,7 @@
 
 import functools
 import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -96,7 +97,7 @@ def _dollars(meter: Meter, talk: Conversation, turns: int, *, unseen: bool) -> l
 def _memory(endpoint: str) -> Table:
     rows = []
     for work, workload, turns in (
-        ("The tool agent's 21st turn", Workload(), 20),
+        ("A turn of the tool agent, after 20", Workload(), 20),
         ("A turn on a 5 MB state", Workload(opening=workloads.five_megabytes), 1),
     ):
         peaks = []
@@ -104,12 +105,14 @@ def _memory(endpoint: str) -> Table:
             talk = Conversation(workload, side)
             for _ in range(turns):
                 talk.turn()
-            peaks.append(in_new_interpreter(functools.partial(_peak_of_a_turn, side)))
+            samples = (in_new_interpreter(functools.partial(_peak_of_a_turn, side, n)) for n in range(3))
+            peaks.append(statistics.median(samples))
         rows.append(Row(work, "MB", *peaks, must=1))
-    return Table("Peak resident memory", rows, "A new interpreter imports one library and runs one turn.")
+    note = "A new interpreter imports one library and runs one turn. The median of three turns in a row."
+    return Table("Peak resident memory", rows, note)
 
 
-def _peak_of_a_turn(side: Side) -> float:
-    Conversation(Workload(), side, prose=Prose(start=10_000_000)).turn()
+def _peak_of_a_turn(side: Side, number: int) -> float:
+    Conversation(Workload(), side, prose=Prose(start=10_000_000 + 10_000 * number)).turn()
     # getrusage would report the peak of the process that started this one.
     return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6

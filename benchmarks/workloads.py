@@ -1,7 +1,6 @@
 """The graphs that are measured, and a conversation that runs one of them on either side."""
 
 import asyncio
-import contextlib
 import operator
 import random
 import uuid
@@ -141,7 +140,7 @@ class Workload:
     threads: int = 1
     """More than one run at once, on one event loop."""
     deferred: bool = False
-    """The peer buffers each turn in its `DeferredCheckpointSaver`. We use `durability` alone."""
+    """The peer buffers each turn in its `DeferredCheckpointSaver`, in place of `durability`."""
 
 
 class Conversation:
@@ -187,8 +186,10 @@ class Conversation:
         self._ask = self.workload.ask
         if len(inputs) > 1:
             asyncio.run(self._all_at_once(inputs))
-            return
-        with self.graph.checkpointer.flush_on_exit() if self._deferred else contextlib.nullcontext():
+        elif self._deferred:
+            with self.graph.checkpointer.flush_on_exit():
+                self.graph.invoke(inputs[0], self.config)
+        else:
             self.graph.invoke(inputs[0], self.config, durability=self.workload.durability)
 
     async def _all_at_once(self, inputs: list[State]) -> None:
