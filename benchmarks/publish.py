@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/benchmarks.md, and draw docs/cost-per-turn.svg, from the saved results."""
+"""Rewrite the tables of docs/benchmarks.md, the README's headline and the chart, from the saved results."""
 
 import re
 import statistics
@@ -10,19 +10,48 @@ from matplotlib.figure import Figure
 from . import SUITES, report
 
 PAGE = report.ROOT / "docs/benchmarks.md"
+README = report.ROOT / "README.md"
 CHART = report.ROOT / "docs/cost-per-turn.svg"
 _LINES = {"peer": (report.PEER, "#b45309"), "ours": ("langgraph-dynamodb", "#1d4ed8")}
 
 
-def with_tables(page: str, suite: str, machine: str, tables: list[report.Table]) -> str:
-    """The page, with what stands between the suite's two markers replaced."""
-    opening, closing = f"<!-- {suite} -->", f"<!-- /{suite} -->"
-    parts = [opening, f"Measured by `make bench ARGS={suite}` on {machine}."]
-    section = "\n\n".join([*parts, *(table.markdown() for table in tables), closing])
+def _between(page: str, marker: str, parts: list[str]) -> str:
+    """The page, with what stands between two markers replaced."""
+    opening, closing = f"<!-- {marker} -->", f"<!-- /{marker} -->"
+    section = "\n\n".join([opening, *parts, closing])
     page, found = re.subn(f"{opening}.*?{closing}", lambda _: section, page, flags=re.DOTALL)
     if found != 1:
-        raise ValueError(f"{PAGE.name} must hold {opening} and {closing} once")
+        raise ValueError(f"the page must hold {opening} and {closing} once")
     return page
+
+
+def with_tables(page: str, suite: str, machine: str, tables: list[report.Table]) -> str:
+    source = f"Measured by `make bench ARGS={suite}` on {machine}."
+    return _between(page, suite, [source, *(table.markdown() for table in tables)])
+
+
+def with_headline(page: str, tables: list[report.Table]) -> str:
+    """`tables` are those of the suites `saver` and `cold_start`."""
+    ratios = {(row.work, row.unit): row.ratio for table in tables for row in table.rows}
+
+    def times(work: str, unit: str) -> str:
+        return report.times(ratios[work, unit])
+
+    least, *_, most = sorted(ratios[f'`durability="{mode}"`', "ms"] for mode in ("sync", "async", "exit"))
+    shipped = times("Example agent; peer as `sam build` ships it", "CPU ms")
+    precompiled = times("Example agent; peer precompiled", "CPU ms")
+    cells = {
+        "Write units for 50 turns": times("Writes, 50 turns", "units"),
+        "Bytes stored after 50 turns": times("Stored, 50 turns", "MB"),
+        "Latency that persistence adds to a turn": f"{report.times(least)} to {report.times(most)}",
+        "`get_state_history` of 250 checkpoints, time": times("`get_state_history`, 250 checkpoints", "ms"),
+        "Cold start with the layer and `fast_init`, CPU time": (
+            f"{shipped}; {precompiled} if theirs is precompiled"
+        ),
+    }
+    lines = ["| A tool-calling agent | Theirs over ours |", "|---|---:|"]
+    lines += [f"| {work} | {ratio} |" for work, ratio in cells.items()]
+    return _between(page, "headline", ["\n".join(lines)])
 
 
 def draw(series: dict[str, list[float]], path: Path) -> None:
@@ -59,6 +88,10 @@ def main() -> None:
             draw(next(table.series for table in tables if table.series), CHART)
         print(f"{suite}: {len(tables)} tables")
     PAGE.write_text(page)
+    if (saver := report.load("saver")) and (cold_start := report.load("cold_start")):
+        README.write_text(with_headline(README.read_text(), saver[1] + cold_start[1]))
+    else:
+        print("README: its headline stays, since it needs the results of both saver and cold_start")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Row:
 
     def cells(self) -> dict[str, str]:
         if self.column:
-            ratio = f" ({_times(self.ratio)})" if self.ratio else ""
+            ratio = f" ({times(self.ratio)})" if self.ratio else ""
             return {"Work": self.work, self.column: f"{figure(self.ours)} {self.unit}{ratio}"}
         if self.missed:
             result = "MISSED"
@@ -57,9 +57,9 @@ class Row:
             "Unit": self.unit,
             "Peer": figure(self.peer),
             "Ours": figure(self.ours),
-            "Ratio": _times(self.ratio),
-            "Must": _times(self.must) if self.limit is None else f"≤ {figure(self.limit)}",
-            "Aim": _times(self.aim),
+            "Ratio": times(self.ratio),
+            "Must": times(self.must) if self.limit is None else f"≤ {figure(self.limit)}",
+            "Aim": times(self.aim),
             "Result": result,
         }
 
@@ -97,7 +97,7 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _times(ratio: float | None) -> str:
+def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{figure(ratio)}x"
 
 

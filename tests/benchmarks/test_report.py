@@ -42,3 +42,30 @@ def test_publishing_replaces_only_a_suites_own_tables(suite):
     assert "Outdated" not in second
     assert second.startswith(page.partition(f"<!-- {suite} -->")[0])
     assert second.endswith(page.partition(f"<!-- /{suite} -->")[2])
+
+
+def test_the_headline_is_rewritten_from_the_rows_that_it_names():
+    ratios = {
+        ("Writes, 50 turns", "units"): 11.44,
+        ("Stored, 50 turns", "MB"): 18.62,
+        ('`durability="sync"`', "ms"): 2.2,
+        ('`durability="sync"`', "CPU ms"): 9,
+        ('`durability="async"`', "ms"): 2.044,
+        ('`durability="exit"`', "ms"): 2.1,
+        ("`get_state_history`, 250 checkpoints", "ms"): 14.5,
+        ("Example agent; peer as `sam build` ships it", "CPU ms"): 4.741,
+        ("Example agent; peer precompiled", "CPU ms"): 2.1,
+    }
+    tables = [Table("T", [Row(*name, 1, ratio) for name, ratio in ratios.items()])]
+    page = publish.with_headline("Above\n<!-- headline -->\nOutdated\n<!-- /headline -->\nBelow", tables)
+    assert [line.split(" | ")[1] for line in page.splitlines() if line.startswith("| ")][1:] == [
+        "11.4x |",
+        "18.6x |",
+        "2.04x to 2.2x |",
+        "14.5x |",
+        "4.74x; 2.1x if theirs is precompiled |",
+    ]
+    assert page.startswith("Above\n") and page.endswith("\nBelow") and "Outdated" not in page
+    assert publish.with_headline(page, tables) == page
+    with pytest.raises(ValueError, match="headline"):
+        publish.with_headline("No markers", tables)
