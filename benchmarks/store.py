@@ -38,6 +38,7 @@ def memories(prose: Prose, namespace: tuple[str, ...], count: int, characters: i
 def run(endpoint: str) -> Iterator[Table]:
     with Delay(endpoint) as delay:
         yield _beside_the_peer(endpoint, delay)
+        yield _listing(endpoint, delay)
         yield _semantic_search(endpoint, delay)
 
 
@@ -59,15 +60,36 @@ def _beside_the_peer(endpoint: str, delay: Delay) -> Table:
             return [meter.cost_of(functools.partial(store.batch, ops)).write_units for store in stores]
 
         batch_units, units = write_units(puts), write_units(puts[:1], INDEX)
+        large_units = write_units(memories(Prose(), ("user", "1"), 1, 100_000))
     rows = [
         Row(f"A batch of {BATCH} gets", "ms", *(timing.ms for timing in read), must=5, aim=15),
         Row(f"A batch of {BATCH} puts", "ms", *(timing.ms for timing in written), must=5, aim=15),
         Row(f"A batch of {BATCH} puts", "CPU ms", *(timing.cpu_ms for timing in written)),
         Row(f"A batch of {BATCH} puts", "write units", *batch_units),
+        Row("A put of 100,000 characters", "write units", *large_units),
         Row(f"A put with one {DIMENSIONS:,}-dimension vector", "write units", *units, must=2, aim=4),
     ]
     note = "The peer's vector index is billed on top of its write units."
     return Table("Batches and vectors", rows, note)
+
+
+def _listing(endpoint: str, delay: Delay) -> Table:
+    users, prose = 20, Prose()
+    puts = [put for user in range(users) for put in memories(prose, (f"user-{user}", "notes"), 100)]
+    sides = both(endpoint)
+    for side in sides:
+        side.store().batch(puts)
+
+    def listings(at: str) -> list[Work]:
+        stores = (replace(side, endpoint=at).store() for side in sides)
+        return [functools.partial(store.list_namespaces, prefix=("user-0",)) for store in stores]
+
+    timings = race(delay, list(map(rehearsed, listings(delay.endpoint))), 5)
+    with metered(endpoint) as meter:
+        units = [meter.cost_of(listing).read_units for listing in listings(meter.endpoint)]
+    work = f"One user's, among {users} users with 100 items each"
+    rows = [Row(work, "ms", *(timing.ms for timing in timings)), Row(work, "read units", *units)]
+    return Table("Listing namespaces", rows)
 
 
 def _semantic_search(endpoint: str, delay: Delay) -> Table:
