@@ -311,3 +311,13 @@ def test_without_a_bucket_a_state_that_grows_is_refused_while_the_thread_can_sti
     chain(saver, 2, parent, NOISE[:355_000])
     assert kinds(world) == "Kdd"
     put(new_saver(bucket=None), T, values(saver, T))
+
+
+@pytest.mark.parametrize("level", [3, None])
+def test_state_of_megabytes_is_read_from_its_tip_and_put_back_unchanged(world, new_saver, level):
+    saver, text = new_saver(payloads=PayloadOptions(compression_level=level)), NOISE[:1000] * 2500
+    put(saver, put(saver, T, {"text": text}), {"text": text[700_000:]})
+    found = saver.get_tuple(T)
+    saver.put(found.config, found.checkpoint, found.metadata, {})
+    assert values(saver, T) == values(new_saver(), T) == {"text": text[700_000:]}
+    assert not any(name in row for row in checkpoints(world) for name in ("r", "r_s3"))

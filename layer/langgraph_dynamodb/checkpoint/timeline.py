@@ -8,7 +8,7 @@ from ..aws.table import between
 from ..errors import DynamoDBLangGraphError, ErrorCode, corrupt
 from ..storage import rows
 from ..storage.cache import Recent
-from ..storage.codec import Codec
+from ..storage.codec import Codec, Plain
 from ..storage.engine import Storage
 from ..storage.objects import has_payload
 from . import layout
@@ -20,14 +20,14 @@ class Frame(NamedTuple):
 
     sort_key: str
     write_id: str
-    plain: bytes
+    plain: Plain
     keyframe_id: str
     keyframe_bytes: int
     depth: int = 1
     delta_bytes: int = 0
 
     @classmethod
-    def of(cls, row: Row, plain: bytes, sealed_bytes: int, base: "Frame | None") -> "Frame":
+    def of(cls, row: Row, plain: Plain, sealed_bytes: int, base: "Frame | None") -> "Frame":
         own = (row["SK"], row[layout.WRITE_ID], plain)
         if base is None:
             return cls(*own, layout.checkpoint_id_of(row), sealed_bytes)
@@ -132,7 +132,7 @@ class Timeline:
     def payload(self, row: Row, attribute: str) -> bytes:
         return self.codec.open(self.storage.load(row, attribute))
 
-    def plain(self, row: Row) -> bytes:
+    def plain(self, row: Row) -> Plain:
         """The checkpoint's serialized bytes, as its last put gave them."""
         replaced = has_payload(row, layout.REPLACEMENT)
         return self.payload(row, layout.REPLACEMENT) if replaced else self.frame(row).plain

@@ -54,7 +54,7 @@ class CheckpointPut:
         self._lineage = Lineage(reader, threads, call, checkpoint, metadata)
         values = checkpoint["channel_values"]
         self._transcripts = TranscriptPut(self._codec, values, new_versions)
-        self._plain = self._codec.dump(
+        self._plain = self._codec.dump_to_keep(
             {**checkpoint, "channel_values": {**values, **self._transcripts.refs()}}, "checkpoint"
         )
         self._metadata = self._codec.encode(metadata, "metadata")
@@ -243,7 +243,7 @@ class CheckpointPut:
 
     def _is_stored(self, timeline: Timeline, stored: Row) -> bool:
         try:
-            return timeline.frame(dict(stored)).plain == self._plain
+            return timeline.frame(dict(stored)).plain[:] == self._plain[:]
         except DynamoDBLangGraphError as error:
             if error.code not in (ErrorCode.EXPIRED_ANCESTOR, ErrorCode.CORRUPT_PAYLOAD):
                 raise

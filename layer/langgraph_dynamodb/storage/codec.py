@@ -3,6 +3,7 @@
 A value becomes *plain* bytes (the serializer's tag, then its output), and those are *sealed*.
 """
 
+import mmap
 import zlib
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -20,6 +21,8 @@ _MARGIN = 1 << 19
 _PROBE = 128
 _MORE, _MOVED = 1, 2
 _LARGE_BASE = 1 << 19
+
+Plain = bytes | mmap.mmap
 
 
 class Serializer(Protocol):
@@ -67,6 +70,18 @@ class Codec:
 
     def dump(self, value: Any, field: str) -> bytes:
         """A value's plain bytes. `field` names it in an error."""
+        return b"".join(self._serialized(value, field))
+
+    def dump_to_keep(self, value: Any, field: str) -> Plain:
+        """`dump` for bytes that outlive the call. Large ones go off the heap, which they would fragment."""
+        head, data = self._serialized(value, field)
+        if len(data) < _PART:
+            return head + data
+        mapped = mmap.mmap(-1, len(head) + len(data), access=mmap.ACCESS_COPY)
+        mapped[: len(head)], mapped[len(head) :] = head, data
+        return mapped
+
+    def _serialized(self, value: Any, field: str) -> tuple[bytes, bytes]:
         try:
             tag, data = self.serde.dumps_typed(value)
         except DynamoDBLangGraphError:
@@ -77,10 +92,13 @@ class Codec:
                 f"holds something that {name} cannot store, or nests past its limit; see the chained cause"
             )
             raise invalid(field, problem) from error
-        return self._within_limit(b"".join((tag.encode(), b"\0", data)), field)
+        head = tag.encode() + b"\0"
+        self._require_within_limit(len(head) + len(data), field)
+        return head, data
 
-    def load(self, plain: bytes) -> Any:
-        tag, _, data = plain.partition(b"\0")
+    def load(self, plain: Plain) -> Any:
+        end = plain.find(b"\0")
+        tag, data = plain[:end], plain[end + 1 :]
         try:
             return self.serde.loads_typed((tag.decode(), data))
         except DynamoDBLangGraphError:
@@ -89,17 +107,17 @@ class Codec:
             message = f"{type(self.serde).__name__} refused a stored value; pass the serde= that wrote it"
             raise DynamoDBLangGraphError(ErrorCode.UNSUPPORTED_FORMAT, message, field="serde") from error
 
-    def seal(self, plain: bytes, field: str, base: bytes | None = None) -> Sealed:
+    def seal(self, plain: Plain, field: str, base: Plain | None = None) -> Sealed:
         """Compress, against `base` if given, and encrypt. Refuses what `open` would refuse."""
-        self._within_limit(plain, field)
+        self._require_within_limit(len(plain), field)
         level = self._options.compression_level
-        body = _checked(_RAW, plain) if level is None else b"".join(_compress(plain, base, level))
+        body = _checked(_RAW, plain[:]) if level is None else b"".join(_compress(plain, base, level))
         if self.cipher is not None:
             name, ciphertext = self.cipher.encrypt(body)
             body = _checked(_ENCRYPTED, name.encode() + b"\0" + ciphertext)
         return Sealed(body)
 
-    def open(self, stored: bytes, base: bytes | None = None) -> bytes:
+    def open(self, stored: bytes, base: Plain | None = None) -> bytes:
         """The plain bytes of a sealed payload, given the `base` that it was sealed against."""
         if stored[:1] == _ENCRYPTED:
             stored = self._decrypt(_verified(stored))
@@ -113,12 +131,9 @@ class Codec:
         self._admit(len(plain := _verified(stored)))
         return plain
 
-    def _within_limit(self, plain: bytes, field: str) -> bytes:
-        if len(plain) > (limit := self._options.max_bytes):
-            raise invalid(
-                field, f"is {len(plain)} bytes, over the limit of {limit}; see PayloadOptions.max_bytes"
-            )
-        return plain
+    def _require_within_limit(self, size: int, field: str) -> None:
+        if size > (limit := self._options.max_bytes):
+            raise invalid(field, f"is {size} bytes, over the limit of {limit}; see PayloadOptions.max_bytes")
 
     def _decrypt(self, body: bytes) -> bytes:
         name, _, ciphertext = body.partition(b"\0")
@@ -131,7 +146,7 @@ class Codec:
         except Exception as error:
             raise denied from error
 
-    def _decompress(self, rest: memoryview, base: bytes | None) -> Iterator[bytes]:
+    def _decompress(self, rest: memoryview, base: Plain | None) -> Iterator[bytes]:
         parts: list[tuple[memoryview, int]] = []
         total, more = 0, True
         while more:
@@ -158,12 +173,12 @@ class Codec:
             raise DynamoDBLangGraphError(ErrorCode.DECOMPRESSION_LIMIT, message, field="max_bytes")
 
 
-def _dictionary(base: bytes | None, offset: int) -> zstd.ZstdCompressionDict | None:
+def _dictionary(base: Plain | None, offset: int) -> zstd.ZstdCompressionDict | None:
     stretch = memoryview(base or b"")[max(offset - _MARGIN, 0) : offset + _PART + _MARGIN]
     return zstd.ZstdCompressionDict(stretch, dict_type=zstd.DICT_TYPE_RAWCONTENT) if stretch else None
 
 
-def _origin(part: memoryview, base: bytes, guess: int) -> int:
+def _origin(part: memoryview, base: Plain, guess: int) -> int:
     """About where a part's content starts in the base: at `guess`, unless a sample of it is elsewhere."""
     middle = len(part) // 2
     probe, expected = part[middle : middle + _PROBE], guess + middle
@@ -173,7 +188,7 @@ def _origin(part: memoryview, base: bytes, guess: int) -> int:
     return guess if found < 0 else max(found - middle, 0)
 
 
-def _compress(plain: bytes, base: bytes | None, level: int) -> Iterator[bytes]:
+def _compress(plain: Plain, base: Plain | None, level: int) -> Iterator[bytes]:
     yield _ZSTD
     origin = 0
     for offset in range(0, len(plain), _PART):
