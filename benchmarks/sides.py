@@ -3,6 +3,7 @@
 Each is imported only when used, so that a process which measures one holds nothing of the other.
 """
 
+import functools
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,7 @@ class Peer(_Side):
 
         return like or DynamoDBSaver(
             self.table,
+            session=_peer_session(),
             endpoint_url=self.endpoint,
             enable_checkpoint_compression=True,
             consistent_read=True,
@@ -82,7 +84,17 @@ class Peer(_Side):
     def store(self, index: Any = None) -> Any:
         from langgraph_checkpoint_aws import DynamoDBStore
 
-        return DynamoDBStore(self.table, endpoint_url=self.endpoint, index=index)
+        return DynamoDBStore(
+            self.table, boto3_session=_peer_session(), endpoint_url=self.endpoint, index=index
+        )
+
+
+@functools.cache
+def _peer_session() -> Any:
+    """One for the process. Given none, the peer makes one for each client, and each parses its own models."""
+    import boto3
+
+    return boto3.Session()
 
 
 Side = Ours | Peer

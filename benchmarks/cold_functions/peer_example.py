@@ -3,10 +3,10 @@
 from graph import build_graph
 from langgraph_checkpoint_aws import DynamoDBStore
 from models import choose_model
-from peer_storage import saver, table
+from peer_storage import saver, session, table
 from turns import Turn, take_turn
 
-graph = build_graph(choose_model(), saver, DynamoDBStore(table))
+graph = build_graph(choose_model(), saver, DynamoDBStore(table, boto3_session=session))
 
 
 def handler(event, context):
