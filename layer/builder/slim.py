@@ -11,7 +11,6 @@ from . import binaries
 
 _UNUSED = (
     ".lock",
-    "bin",
     "botocore/data/*/*/examples-1.json",
     "certifi/tests",
     "numpy/**/tests",
@@ -26,6 +25,11 @@ _UNUSED = (
     "zstandard/_cffi.*",
     "zstandard/backend_cffi.py",
 )
+# The pinned packages' part of bin/. An extra may have a program there that its library runs.
+_COMMANDS = (
+    *("distro", "f2py", "httpx", "httpx2", "idna", "jp.py", "jsondiff", "jsonpatch", "jsonpointer"),
+    *("normalizer", "numpy-config", "websockets"),
+)
 _WITH_SYMBOLS = ("pydantic_core", "xxhash", "yaml", "zstandard")
 
 
@@ -33,6 +37,8 @@ def slim(root: Path) -> None:
     for pattern in _UNUSED:
         for path in list(root.glob(pattern)):
             remove(path)
+    for command in _COMMANDS:
+        remove(root / "bin" / command)
     for package in _WITH_SYMBOLS:
         for library in (root / package).glob("*.so"):
             binaries.strip(library)

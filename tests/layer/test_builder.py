@@ -73,6 +73,14 @@ def test_a_layer_over_lambdas_limit_is_refused(tmp_path):
         recipe.check_size(tmp_path)
 
 
+def test_slimming_keeps_an_extras_program(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name in ("f2py", "ruff"):
+        (tmp_path / "bin" / name).touch()
+    slim.slim(tmp_path)
+    assert [path.name for path in (tmp_path / "bin").iterdir()] == ["ruff"]
+
+
 def test_minifying_keeps_a_member_called_documentation(tmp_path):
     path = tmp_path / "service-2.json.gz"
     model = {"documentation": "text", "members": {"documentation": {"shape": "S", "documentation": "text"}}}
