@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import zipfile
 
@@ -9,7 +10,9 @@ import pytest
 
 from builder.recipe import check_size
 from builder.target import Target, host_arch, installed_python
-from tests.layer.test_startup import TRACED, traces
+from langgraph_dynamodb.startup.shortcuts import CHECKED, NEWEST_PYTHON
+from tests.layer import programs
+from tests.support import network
 from tests.support.emulator import ROOT, isolated_environment
 
 pytestmark = pytest.mark.slow
@@ -29,8 +32,9 @@ def built(folder, **settings):
     return folder / "python"
 
 
-def run_on(layer, code, endpoint=None, **settings):
-    command = [installed_python(LOCAL.python), "-S", "-B", "-c", code]
+def run_on(layer, code, endpoint=None, python=LOCAL.python, **settings):
+    guard = f"__import__('runpy').run_path({network.__file__!r})['refuse_the_outside']()\n"
+    command = [installed_python(python), "-S", "-B", "-c", guard + code]
     done = subprocess.run(
         command, cwd=layer, env=isolated_environment(endpoint) | settings, capture_output=True, text=True
     )
@@ -51,6 +55,10 @@ def test_it_is_small_and_every_module_has_unchecked_bytecode(layer):
     assert flags == {0b01}
 
 
+def test_no_pinned_package_leaves_a_command(layer):
+    assert list(layer.glob("bin/*")) == []
+
+
 def test_the_slimmed_libraries_work(layer):
     code = """
 import langgraph_dynamodb, numpy, xxhash, yaml, zstandard
@@ -64,7 +72,7 @@ print(numpy.linalg.inv(numpy.eye(2) * 2).sum(), numpy.random.default_rng(0).rand
 
 
 def test_tracing_works_on_the_layers_own_python(layer):
-    assert traces(lambda code, **settings: run_on(layer, code, **settings)) == TRACED
+    assert programs.traces(lambda code, **settings: run_on(layer, code, **settings)) == programs.TRACED
 
 
 def test_every_aws_service_keeps_its_client(layer):
@@ -100,11 +108,32 @@ print(queue.receive_messages()[0].body)
     assert run_on(layer, code, ministack) == "hello"
 
 
-def test_extras_are_resolved_with_ours(tmp_path):
-    layer = built(tmp_path, LAYER_EXTRAS="langchain langchain-aws")
+@pytest.fixture(params=[LOCAL.python, "{}.{}".format(*NEWEST_PYTHON)])
+def python(request, monkeypatch):
+    """The default Python and the newest that gets shortcuts, which conda-forge supplies if it is not here."""
+    if not installed_python(request.param):
+        prefix = ROOT / f".tools/python{request.param}"
+        if not prefix.exists():
+            if not shutil.which("micromamba"):
+                pytest.skip(f"needs Python {request.param} or micromamba")
+            create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
+            subprocess.run([*create, "--prefix", prefix, f"python={request.param}"], check=True)
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{prefix / 'bin'}")
+    return request.param
+
+
+def test_extras_are_resolved_with_ours_and_start_fast(tmp_path, python):
+    extras = " ".join("{}=={}".format(*CHECKED[name]) for name in ("langchain", "langchain_aws"))
+    layer = built(tmp_path, LAYER_PYTHON=python, LAYER_EXTRAS=extras)
     assert check_size(layer) < 200e6
     assert len(list(layer.glob("botocore-*.dist-info"))) == 1
-    run_on(layer, "from langchain.agents import create_agent; from langchain_aws import ChatBedrockConverse")
+
+    def run(code, **settings):
+        return json.loads(run_on(layer, code, python=python, **settings))
+
+    programs.check_graph(run, imports_deferred=python < "3.14")
+    programs.check_agent(run, imports_deferred=python < "3.14")
+    assert programs.traces(run) == programs.TRACED
 
 
 def test_the_other_architecture_builds_here(tmp_path):

@@ -1,10 +1,10 @@
 """`fast_init` changes how a process imports, so whole-process promises are checked in new interpreters."""
 
-import functools
 import gc
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -14,77 +14,64 @@ from concurrent.futures import ThreadPoolExecutor
 import pydantic
 import pytest
 
-from langgraph_dynamodb import fast_init, startup
-from tests.support import loopback
+from langgraph_dynamodb import fast_init
+from langgraph_dynamodb.startup import hook, shortcuts
+from langgraph_dynamodb.startup.shortcuts import CHECKED, Release
+from tests.layer import programs
 from tests.support.emulator import ROOT
 
-TRACED = {b'"answer"', b"ping", b"pong", b"decorated"}
-GRAPH = """
+# Under `make test-lowest`, pydantic is a release that was not checked.
+on_checked_releases = pytest.mark.skipif(
+    not all(map(hook.home_of, CHECKED.values())), reason="needs the releases that were checked"
+)
+# The modules that took a shortcut, and the models that have no validator yet.
+TOUCHED = """
 from langgraph_dynamodb import fast_init
 with fast_init():
-    from botocore.loaders import Loader
-    from langchain_core.language_models import llms
-    from langchain_core.outputs import Generation
-    from langchain_core.prompts import ChatPromptTemplate
-    from langchain_core.vectorstores import InMemoryVectorStore
-    from langgraph.graph import START, MessagesState, StateGraph
-    builder = StateGraph(MessagesState).add_node("answer", lambda state: {"messages": [("ai", "pong")]})
-    graph = builder.add_edge(START, "answer").compile()
-assert graph.invoke({"messages": ["ping"]})["messages"][-1].text == "pong"
-import json, sys, langsmith.schemas
-deferred = {
-    "langsmith.types": "langsmith.types.dataset" not in sys.modules,
-    "langsmith.schemas": not langsmith.schemas.Feedback.__pydantic_complete__,
-    "langgraph_sdk": "langgraph_sdk.client" not in sys.modules,
-    "botocore": hasattr(Loader.load_service_model, "__wrapped__"),
-    "validators": not ChatPromptTemplate.__pydantic_complete__,
-} | {name: name not in sys.modules for name in "httpx2 langsmith.client numpy requests tenacity yaml".split()}
-"""
-# Everything that the shortcuts touch, as a user of those modules sees it.
-SURFACE = """
-import langgraph_sdk, langsmith.types, pydantic
-from langchain_core.embeddings import Embeddings
-from langgraph.pregel.remote import RemoteGraph
-class Lengths(Embeddings):
-    def embed_query(self, text): return [float(len(text)), 1.0]
-    def embed_documents(self, texts): return [self.embed_query(text) for text in texts]
-classes = [value for value in vars(langsmith.schemas).values() if isinstance(value, type)]
-models = [c for c in classes if issubclass(c, pydantic.BaseModel) and c is not pydantic.BaseModel]
-for model in models:
-    model.model_rebuild()
-texts = InMemoryVectorStore.from_texts(["a", "long text"], Lengths())
-import requests, tempfile
-from langchain_core.utils import raise_for_status_with_text
-refused = requests.Response()
-refused.status_code, refused._content = 500, b"refused"
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return repr(error)
-with tempfile.NamedTemporaryFile("r", suffix=".yaml") as saved:
-    from langchain_core.prompts import PromptTemplate
-    PromptTemplate.from_template("{a}").save(saved.name)
-    as_yaml = saved.read()
+    import langchain.agents, langchain_aws.chat_models.bedrock_converse, langgraph.prebuilt
+import json, sys, pydantic
+def models(base):
+    return [base, *(model for subclass in base.__subclasses__() for model in models(subclass))]
+unbuilt = [model for model in models(pydantic.BaseModel) if not model.__pydantic_complete__]
+loaders = {name: type(vars(module).get("__loader__")) for name, module in sys.modules.items()}
 print(json.dumps({
-    "yaml": as_yaml,
-    "http": [failure(lambda: raise_for_status_with_text(refused))],
-    "tracing http": [failure(lambda: langsmith.utils.raise_for_status_with_text(refused))],
-    "retry": llms.create_base_retry_decorator([KeyError])(lambda: 3)(),
-    "prompt": ChatPromptTemplate([("user", "{a}")]).invoke({"a": "b"}).to_string(),
-    "state": graph.get_input_jsonschema(),
-    "never built": pydantic.TypeAdapter(object).dump_python(Generation.model_construct(text="a")),
-    "client": langsmith.run_trees.Client is langsmith.Client,
-    "replica": failure(lambda: langsmith.RunTree(name="run", replicas=[{"client": 1}]))[:90],
-    "services": Loader().list_available_services("service-2"),
-    "sqs": Loader().load_service_model("sqs", "service-2")["metadata"],
-    "unknown service": failure(lambda: Loader().load_service_model("nothing", "service-2")),
-    "deferred": deferred,
-    "names": [dir(langgraph_sdk), dir(langsmith.types)],
-    "models": [[sorted(m.model_fields), repr(m.model_config), m.__pydantic_complete__] for m in models],
-    "remote": type(RemoteGraph("agent", url="http://127.0.0.1").client).__name__,
-    "nearest": texts.similarity_search("b", 1)[0].page_content,
+    "hooked": [name for name, loader in loaders.items() if "langgraph_dynamodb" in loader.__module__],
+    "unbuilt": [f"{m.__module__}.{m.__name__}" for m in unbuilt],
 }))
+"""
+# Every name of every module that has a shortcut, each module in a process where nothing else has been used.
+NAMES = """
+from importlib import import_module
+from langgraph_dynamodb import fast_init
+from langgraph_dynamodb.startup.shortcuts import IMPORTS, OTHERS
+with fast_init():
+    modules = [import_module(name) for name in [*IMPORTS, *OTHERS]]
+import json, os, sys, typing
+def hints(value):
+    try:
+        return sorted(typing.get_type_hints(value))
+    except Exception as error:
+        return type(error).__name__
+def describe(module):
+    own = [c for c in vars(module).values() if isinstance(c, type) and c.__module__ == module.__name__]
+    first = {c.__name__: hints(c) for c in own}
+    # pydantic adds a name such as `Model[int]` for each generic model that is in use.
+    names = [name for name in dir(module) if name.isidentifier() and not name.startswith("__")]
+    values = {name: getattr(module, name) for name in names}
+    later = {c.__name__: hints(c) for c in own}
+    kinds = {name: type(value).__name__ for name, value in values.items() if type(value) is not type(sys)}
+    return {"kinds": kinds, "hints changed": [name for name in first if first[name] != later[name]]}
+found = {}
+for module in modules:
+    read, write = os.pipe()
+    if os.fork() == 0:
+        with open(write, "w") as pipe:
+            json.dump(describe(module), pipe)
+        os._exit(0)
+    os.close(write)
+    found[module.__name__] = json.load(open(read))
+    os.wait()
+print(json.dumps(found))
 """
 
 
@@ -115,42 +102,62 @@ print(json.dumps([before, state(), sorted({name.split(".")[0] for name in sys.mo
     assert set(imported) - sys.stdlib_module_names == {"langgraph_dynamodb"}
 
 
-def test_what_is_deferred_works_and_unknown_versions_are_left_alone(tmp_path):
-    for name in ("botocore", "langsmith", "langgraph_sdk", "langchain_core"):
-        (record := tmp_path / f"{name}-99.0.dist-info").mkdir()
-        (record / "METADATA").write_text(f"Name: {name}\nVersion: 99.0\n")
-    fast, plain = in_new_process(GRAPH + SURFACE), in_new_process(GRAPH + SURFACE, tmp_path)
-    # Under `make test-lowest`, pydantic itself is a version that was not checked.
-    assert set(fast.pop("deferred").values()) == {startup._is_checked("pydantic")}
-    assert [name for name, deferred in plain.pop("deferred").items() if deferred] == []
-    assert fast == plain
-    assert fast["nearest"] == "a"
-    assert "replicas.0.client" in fast["replica"]
+@on_checked_releases
+def test_what_a_graph_defers_still_works():
+    programs.check_graph(in_new_process)
 
 
-def traces(run):
-    """What a stand-in for LangSmith receives when `run(code, **settings)` runs a graph with tracing on."""
-    received = []
+@on_checked_releases
+def test_what_an_agent_on_bedrock_defers_still_works():
+    programs.check_agent(in_new_process)
 
-    def langsmith(path, body):
-        received.append(body)
-        return {}, {}
 
-    flush = "langsmith.traceable(lambda: 'decorated')(); "
-    flush += "from langchain_core.tracers.langchain import wait_for_all_tracers as wait; wait(); print(1)"
-    with loopback.serve(langsmith) as url:
-        settings = {"LANGSMITH_TRACING": "true", "LANGSMITH_ENDPOINT": url, "LANGSMITH_API_KEY": "key"}
-        run(GRAPH + flush, **settings, LANGSMITH_DISABLE_RUN_COMPRESSION="true")
-    return {text for text in TRACED if text in b"".join(received)}
+def test_every_deferred_name_resolves_whichever_module_is_used_first():
+    assert in_new_process(NAMES) == in_new_process(programs.without_fast_init(NAMES))
+
+
+@pytest.fixture(scope="module")
+def never_built():
+    return set(in_new_process(programs.without_fast_init(TOUCHED))["unbuilt"])
+
+
+def record(folder, distribution, version):
+    (info := folder / f"{distribution.replace('-', '_')}-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {distribution}\nVersion: {version}\n")
+
+
+def packages_of(names):
+    return {max((p for p in CHECKED if f"{name}.".startswith(f"{p}.")), key=len) for name in names}
+
+
+@on_checked_releases
+@pytest.mark.parametrize("package", CHECKED)
+def test_an_unknown_release_is_left_alone_with_what_builds_on_it(package, never_built, tmp_path):
+    record(tmp_path, CHECKED[package].distribution, "99.0")
+    touched = in_new_process(TOUCHED, tmp_path)
+    alone = {name for name, release in CHECKED.items() if package in (name, *release.builds_on)}
+    assert packages_of(touched["hooked"]) == CHECKED.keys() - alone - {"pydantic"}
+    assert not packages_of(set(touched["unbuilt"]) - never_built) & (alone | {"pydantic"})
+
+
+def test_an_unknown_python_gets_no_shortcut():
+    older = "import langgraph_dynamodb.startup.hook as hook; hook.NEWEST_PYTHON = (3, 10)"
+    assert in_new_process(older + TOUCHED)["hooked"] == []
 
 
 def test_tracing_still_reaches_langsmith():
-    assert traces(in_new_process) == TRACED
+    assert programs.traces(in_new_process) == programs.TRACED
 
 
 def test_every_shortcut_was_checked_against_the_pinned_version():
     pins = (ROOT / "requirements/dev.txt").read_text().split()
-    assert {f"{name}=={version}" for name, version in startup._CHECKED.items()} <= set(pins)
+    assert {f"{release.distribution}=={release.version}" for release in CHECKED.values()} <= set(pins)
+
+
+@pytest.mark.parametrize("page", ["docs/deploy.md", "examples/README.md"])
+def test_the_manual_pins_extras_to_the_checked_releases(page):
+    suggested = " ".join(re.findall(r"LAYER_EXTRAS=([^`\n]*)", (ROOT / page).read_text())).replace('"', "")
+    assert set(suggested.split()) <= {"{}=={}".format(*release) for release in CHECKED.values()}
 
 
 @pytest.fixture(autouse=True)
@@ -184,23 +191,27 @@ def test_a_failed_block_restores_everything():
 
 @pytest.fixture
 def shortcut(tmp_path, monkeypatch):
-    """Imports a package `toy` of the given files under one of the real shortcuts."""
-    monkeypatch.setitem(startup._CHECKED, "pydantic", pydantic.VERSION)
+    """Imports a package `toy` of the given files, with the shortcuts of the module that it is `like`."""
+    monkeypatch.setitem(CHECKED, "pydantic", Release("pydantic", pydantic.VERSION))
+    monkeypatch.setitem(CHECKED, "toy", Release("toy", "1.0", ("pydantic",)))
 
-    def load(like, files, distribution="pydantic"):
+    def load(like, files, records=(("", "1.0"),)):
         (tmp_path / "toy").mkdir()
         for name, source in files.items():
             (tmp_path / f"toy/{name}.py").write_text(source)
+        for folder, version in records:
+            (tmp_path / folder).mkdir(exist_ok=True)
+            record(tmp_path / folder, "toy", version)
+            monkeypatch.syspath_prepend(tmp_path / folder)
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setitem(startup._CHECKED, "not-installed", "1")
-        monkeypatch.setitem(
-            startup._FOR_MODULES, "toy", startup._shortcut_for(like)._replace(distribution=distribution)
-        )
+        for table in (shortcuts.IMPORTS, shortcuts.OTHERS):
+            if like in table:
+                monkeypatch.setitem(table, "toy", table[like])
         with fast_init():
             return importlib.import_module("toy")
 
     yield load
-    for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:
+    for name in [name for name in sys.modules if name.startswith("toy")]:
         del sys.modules[name]
 
 
@@ -240,22 +251,59 @@ def test_threads_that_race_to_a_deferred_package_all_see_it_whole(shortcut):
         assert list(pool.map(use, range(8))) == [7] * 8
 
 
-def test_a_missing_distribution_gets_no_shortcut(shortcut):
-    assert "VALUE" in vars(shortcut("langsmith.types", PACKAGE, "not-installed"))
+@pytest.mark.parametrize(
+    "records",
+    [[], [("", "1.0.1")], [("", "1.0"), ("", "2.0")], [("elsewhere", "1.0")]],
+    ids=["no record", "another release", "one layer over another", "the record of another copy"],
+)
+def test_a_package_of_uncertain_version_gets_no_shortcut(shortcut, records):
+    assert "VALUE" in vars(shortcut("langsmith.types", PACKAGE, records))
 
 
-def test_a_missing_module_fails_as_usual(monkeypatch):
-    monkeypatch.setitem(startup._FOR_MODULES, "toy", startup._FOR_MODULES["langgraph_sdk"])
-    with pytest.raises(ModuleNotFoundError, match="toy"), fast_init():
-        importlib.import_module("toy")
+def test_a_missing_module_fails_as_usual(shortcut):
+    with pytest.raises(ModuleNotFoundError, match=r"toy\.absent"):
+        shortcut(None, {"__init__": "import toy.absent"})
+
+
+DEFINITIONS = """
+import pydantic, time
+class RunBase(pydantic.BaseModel):
+    n: int
+class Run(RunBase):
+    child: "Later | None" = None
+time.sleep(0.01)
+class Later(RunBase): ...
+"""
+
+
+def test_threads_that_race_to_deferred_classes_all_get_the_same(shortcut):
+    toy, together = shortcut("langsmith.schemas", {"__init__": DEFINITIONS}), threading.Barrier(8)
+    base = toy.RunBase
+    assert "Run" not in vars(toy)
+
+    def use(_):
+        together.wait()
+        return toy.Later
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(use, range(8))) == {toy.Later}
+    assert toy.RunBase is toy.Later.__base__ is base
+    assert toy.Run(n=1, child={"n": "2"}).child == toy.Later(n=2)
+    assert pydantic.BaseModel.model_config == {}
+
+
+def test_the_models_of_an_unchecked_library_are_built_as_usual(shortcut, tmp_path):
+    model = "import pydantic\nclass Model(pydantic.BaseModel): ...\n"
+    (tmp_path / "toy_library.py").write_text(model + "import toy\nclass Child(toy.Model): ...")
+    toy = shortcut(None, {"__init__": model + "import toy_library\nclass After(toy_library.Model): ..."})
+    assert toy.toy_library.Model.__pydantic_complete__
+    assert toy.toy_library.Child.__pydantic_complete__
+    assert not toy.After.__pydantic_complete__
+    assert toy.toy_library.Child.model_config == toy.After.model_config == {}
 
 
 def test_deferred_models_validate_and_later_models_are_ordinary(shortcut):
-    import pydantic
-
-    toy = shortcut(
-        "langsmith.schemas", {"__init__": "import pydantic\nclass Run(pydantic.BaseModel):\n    n: int"}
-    )
+    toy = shortcut(None, {"__init__": "import pydantic\nclass Run(pydantic.BaseModel):\n    n: int"})
 
     class Tree(toy.Run):
         pass
@@ -289,29 +337,16 @@ def test_other_modules_can_import_a_deferred_name(shortcut):
 
 
 def test_a_missing_library_is_not_deferred(shortcut, monkeypatch):
-    monkeypatch.setitem(
-        startup._FOR_MODULES,
-        "like",
-        startup._FOR_MODULES["langsmith.utils"]._replace(
-            execute=functools.partial(startup._defer_imports, ["absent"])
-        ),
-    )
+    monkeypatch.setitem(shortcuts.IMPORTS, "like", ["absent"])
     with pytest.raises(ModuleNotFoundError, match="absent"):
         shortcut("like", {"__init__": "import absent"})
 
 
-def test_services_are_listed_only_for_an_unknown_name(shortcut):
-    source = """
-from botocore import loaders
-from botocore.exceptions import DataNotFoundError
-listed = []
-class Loader(loaders.Loader):
-    def list_available_services(self, type_name):
-        listed.append(type_name)
-        return super().list_available_services(type_name)
-"""
-    toy = shortcut("botocore.loaders", {"__init__": source})
-    assert toy.Loader().load_service_model("sqs", "service-2")["metadata"]["serviceId"] == "SQS"
-    assert toy.listed == []
-    with pytest.raises(toy.DataNotFoundError, match="Unknown service: 'nothing'"):
-        toy.Loader().load_service_model("nothing", "service-2")
+def test_a_package_that_defers_its_exports_keeps_its_attributes(shortcut, monkeypatch):
+    monkeypatch.setitem(shortcuts.IMPORTS, "like", ["toy"])
+    init = "from toy.a import A\nfrom toy.b import B\ndef __getattr__(name): return name.upper()"
+    toy = shortcut("like", {"__init__": init, "a": "A = 1", "b": "B = 2"})
+    assert {"A", "B"} <= set(dir(toy))
+    assert (toy.A, toy.other) == (1, "OTHER")
+    assert "toy.b" not in sys.modules
+    assert toy.b.B == 2

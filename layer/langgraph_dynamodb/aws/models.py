@@ -1,15 +1,46 @@
-"""Service models for the clients that we make. Finding and parsing them is most of a client's cost."""
+"""A quicker loader of botocore's service models. Finding and parsing them is most of a client's cost."""
 
+import contextlib
+import copy
 import functools
 import gzip
 import json
 import os
 from typing import Any
 
-from botocore.loaders import JSONFileLoader, Loader, create_loader
+import botocore
+from botocore import loaders
+from botocore.exceptions import DataNotFoundError
+
+# The release whose loader the overrides below were checked against.
+CHECKED_BOTOCORE = "1.45.11"
 
 
-class _Files(JSONFileLoader):  # type: ignore[misc]
+def create_loader(data_path: str | None = None) -> Any:
+    """As botocore's function of this name, whose own loader any other release gets."""
+    usual = loaders.create_loader(data_path)
+    if botocore.__version__ != CHECKED_BOTOCORE:
+        return usual
+    return _Models(usual.search_paths, _Files(), include_default_search_paths=False)
+
+
+@functools.cache
+def service_models(data_path: str | None) -> Any:
+    """A loader that every session of ours shares."""
+    return create_loader(data_path)
+
+
+class _Models(loaders.Loader):  # type: ignore[misc]
+    def load_service_model(self, service_name: str, type_name: str, api_version: str | None = None) -> Any:
+        """botocore opens 400 folders to check one name. Have it do so only if that model is missing."""
+        trusting = copy.copy(self)
+        trusting.list_available_services = lambda type_name: [service_name]
+        with contextlib.suppress(DataNotFoundError, TypeError):
+            return loaders.Loader.load_service_model(trusting, service_name, type_name, api_version)
+        return super().load_service_model(service_name, type_name, api_version)
+
+
+class _Files(loaders.JSONFileLoader):  # type: ignore[misc]
     def load_file(self, file_path: str) -> Any:
         """As plain dicts, which also keep their order and parse faster than OrderedDicts."""
         for path, opener in ((f"{file_path}.json", open), (f"{file_path}.json.gz", gzip.open)):
@@ -17,15 +48,3 @@ class _Files(JSONFileLoader):  # type: ignore[misc]
                 with opener(path, "rb") as file:
                     return json.load(file)
         return None
-
-
-class _Models(Loader):  # type: ignore[misc]
-    def list_available_services(self, type_name: str) -> list[str]:
-        """Every candidate. Loading a model only checks its name here, so 400 folders need not be opened."""
-        return [name for root in self.search_paths if os.path.isdir(root) for name in os.listdir(root)]
-
-
-@functools.cache
-def service_models(data_path: str | None) -> Any:
-    """A loader that every session of ours shares."""
-    return _Models(create_loader(data_path).search_paths, _Files(), include_default_search_paths=False)
