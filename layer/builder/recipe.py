@@ -39,10 +39,11 @@ def build(folder: Path, target: Target) -> int:
             uv = find_uv(Path(scratch))
             python = python_for(target.python, uv)
             _install(root, target, uv, python)
-        if target.linux:
-            binaries.check_platform(root, target)
-        slim(root)
-        add_package(root, target)
+            if target.linux:
+                binaries.check_platform(root, target)
+            slim(root)
+            add_package(root, target)
+            _save_generated_code(root, Path(scratch, "rehearsal"), uv, python)
         _compile(root, python)
         return check_size(root)
     except BaseException:
@@ -70,6 +71,16 @@ def add_package(root: Path, target: Target) -> None:
     with (package / "__init__.py").open("a") as init:
         init.write("\n\nfrom . import _built_for\n")
     (package / "layer.json").write_text(json.dumps({"python": target.python, "arch": target.arch}))
+
+
+def _save_generated_code(root: Path, scratch: Path, uv: str, python: str) -> None:
+    """The layer's binaries may not run here, so this imports a copy of the pinned packages that does."""
+    install = [uv, "pip", "install", "--quiet", "--target", str(scratch), "--python", python]
+    install += ["--only-binary", ":all:", "-r", str(SOURCE / "requirements.txt")]
+    rehearse = [python, "-I", "-S", "-B", str(SOURCE / "builder/rehearsal.py")]
+    rehearse += map(str, [root / PACKAGE / "startup", SOURCE, scratch])
+    if subprocess.run(install).returncode or subprocess.run(rehearse).returncode:
+        print("The pinned packages do not run on this machine, so the layer will start a little slower.")
 
 
 def _compile(root: Path, python: str) -> None:

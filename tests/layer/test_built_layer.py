@@ -10,7 +10,8 @@ import pytest
 
 from builder.recipe import check_size
 from builder.target import Target, host_arch, installed_python
-from langgraph_dynamodb.startup.shortcuts import CHECKED, NEWEST_PYTHON
+from langgraph_dynamodb.startup import NEWEST_PYTHON
+from langgraph_dynamodb.startup.shortcuts import CHECKED
 from tests.layer import programs
 from tests.support import network
 from tests.support.emulator import ROOT, isolated_environment
@@ -53,6 +54,20 @@ def test_it_is_small_and_every_module_has_unchecked_bytecode(layer):
     sources = list(layer.rglob("*.py"))
     flags = {(path.parent / f"__pycache__/{path.stem}.{tag}.pyc").read_bytes()[4] for path in sources}
     assert flags == {0b01}
+
+
+def test_a_start_compiles_no_dataclass(layer):
+    code = """
+import sys
+compiled = []
+sys.addaudithook(lambda event, given: event == "compile" and compiled.append(given[0]))
+from langgraph_dynamodb import fast_init
+with fast_init():
+    import langgraph.graph, langgraph.prebuilt
+    from langgraph_dynamodb import DynamoDBSaver, DynamoDBStore
+print(sum(b"__create_fn__" in source for source in compiled))
+"""
+    assert run_on(layer, code) == "0"
 
 
 def test_no_pinned_package_leaves_a_command(layer):
@@ -141,6 +156,7 @@ def test_the_other_architecture_builds_here(tmp_path):
     layer = built(tmp_path, LAYER_ARCH=arch)
     assert check_size(layer) < 125e6
     assert list(layer.glob(f"zstandard/backend_c.*-{machine}-linux-gnu.so"))
+    assert list(layer.glob("langgraph_dynamodb/startup/generated.*.bin"))
 
 
 def wheel(folder, tag, files):

@@ -1,5 +1,7 @@
 """`fast_init` changes how a process imports, so whole-process promises are checked in new interpreters."""
 
+import collections
+import dataclasses
 import gc
 import importlib
 import json
@@ -15,7 +17,7 @@ import pydantic
 import pytest
 
 from langgraph_dynamodb import fast_init
-from langgraph_dynamodb.startup import hook, shortcuts
+from langgraph_dynamodb.startup import generated, hook, shortcuts
 from langgraph_dynamodb.startup.shortcuts import CHECKED, Release
 from tests.layer import programs
 from tests.support.emulator import ROOT
@@ -141,7 +143,7 @@ def test_an_unknown_release_is_left_alone_with_what_builds_on_it(package, never_
 
 
 def test_an_unknown_python_gets_no_shortcut():
-    older = "import langgraph_dynamodb.startup.hook as hook; hook.NEWEST_PYTHON = (3, 10)"
+    older = "import langgraph_dynamodb.startup as startup; startup.NEWEST_PYTHON = (3, 10)"
     assert in_new_process(older + TOUCHED)["hooked"] == []
 
 
@@ -176,7 +178,7 @@ def test_the_collector_pauses_and_then_skips_what_was_made():
         assert not gc.isenabled()
     assert gc.isenabled()
     assert gc.get_freeze_count() > frozen
-    assert "compile" not in vars(typing)
+    assert not {"compile", "exec", "eval"} & {*vars(typing), *vars(dataclasses), *vars(collections)}
     assert sys.meta_path == finders
 
 
@@ -187,6 +189,23 @@ def test_a_failed_block_restores_everything():
     assert gc.isenabled()
     assert gc.get_freeze_count() <= frozen
     assert sys.meta_path == finders
+
+
+def test_saved_code_serves_the_same_source_and_no_other(tmp_path, monkeypatch):
+    def define(field, default):
+        point = dataclasses.make_dataclass("Point", [(field, int, default)], frozen=True)
+        return repr(point()), repr(collections.namedtuple("Pair", [field])(default))
+
+    with generated.compiled_once(tmp_path) as codes:
+        assert define("x", 1) == ("Point(x=1)", "Pair(x=1)")
+    codes.save(tmp_path)
+    with generated.compiled_once(tmp_path):
+        with monkeypatch.context() as patch:
+            patch.setattr(generated, "compile", None, raising=False)
+            assert define("x", 2) == ("Point(x=2)", "Pair(x=2)")
+        assert define("y", 3) == ("Point(y=3)", "Pair(y=3)")
+        with pytest.raises(SyntaxError, match="Forward reference"):
+            typing.ForwardRef("not a type").__forward_code__  # noqa: B018
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 """`fast_init`: leaves out of a cold start the work that most functions never need."""
 
 import contextlib
-import functools
 import gc
 import sys
-import typing
 from collections.abc import Iterator
 
+from .generated import compiled_once
 from .hook import shortcuts_taken
+
+# The newest that the shortcuts were checked on.
+NEWEST_PYTHON = (3, 14)
 
 
 @contextlib.contextmanager
@@ -19,8 +21,12 @@ def fast_init() -> Iterator[None]:
     first use instead, so tracing, `RemoteGraph` and every AWS client still work. A module that is already
     imported, or of a version that was not checked, is left alone.
     """
-    with _collector_paused(), _annotations_compiled_once(), shortcuts_taken():
-        yield
+    with _collector_paused():
+        if sys.version_info[:2] > NEWEST_PYTHON:
+            yield
+            return
+        with compiled_once(), shortcuts_taken():
+            yield
 
 
 @contextlib.contextmanager
@@ -34,17 +40,3 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-@contextlib.contextmanager
-def _annotations_compiled_once() -> Iterator[None]:
-    """Before Python 3.14, `typing` compiles every string annotation anew, and most of them are repeats."""
-    namespace = vars(typing)
-    if sys.version_info >= (3, 14) or "compile" in namespace:
-        yield
-        return
-    namespace["compile"] = functools.cache(compile)
-    try:
-        yield
-    finally:
-        del namespace["compile"]

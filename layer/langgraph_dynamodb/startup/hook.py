@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from .shortcuts import CHECKED, NEWEST_PYTHON, Release, Shortcut, shortcuts_for
+from .shortcuts import CHECKED, Release, Shortcut, shortcuts_for
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         parts = name.split(".")
         release = CHECKED.get(".".join(parts[:2])) or CHECKED.get(parts[0])
-        if release is None or sys.version_info[:2] > NEWEST_PYTHON:
+        if release is None:
             return None
         shortcuts = shortcuts_for(name, release)
         if not shortcuts or not all(self._home(CHECKED[base]) for base in release.builds_on):

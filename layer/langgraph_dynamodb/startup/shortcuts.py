@@ -20,7 +20,6 @@ class Release(NamedTuple):
     """Packages whose models its own inherit from, so they must be checked releases too."""
 
 
-NEWEST_PYTHON = (3, 14)
 _ON_CORE = ("pydantic", "langchain_core")
 CHECKED = {
     "boto3": Release("boto3", "1.45.11"),
