@@ -21,13 +21,14 @@ import json, sys, langsmith.schemas
 loader = botocore.session.get_session().get_component("data_loader")
 deferred = {
     "langsmith.types": "langsmith.types.dataset" not in sys.modules,
-    "langsmith.schemas": "Feedback" not in vars(langsmith.schemas),
     "langgraph_sdk": "langgraph_sdk.client" not in sys.modules,
     "botocore": type(loader) is not botocore.loaders.Loader,
     "validators": not ChatPromptTemplate.__pydantic_complete__,
 }
 libraries = "dateutil httpx2 jsonpatch langchain_protocol langsmith.client numpy requests tenacity yaml"
 imports = {name: name not in sys.modules for name in libraries.split()}
+# LangSmith's client uses them as soon as it is imported.
+imports["langsmith.schemas"] = "Feedback" not in vars(langsmith.schemas)
 """
 # Everything that the shortcuts touch, as a user of those modules sees it.
 SURFACE = """

@@ -1,4 +1,4 @@
-"""Runs a module's own code, `run`, or the most of it, only when something asks for a name that it lacks."""
+"""Runs a module's own code, `run`, or most of it, only when something asks for a name that it lacks."""
 
 import builtins
 import contextlib
