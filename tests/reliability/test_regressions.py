@@ -132,3 +132,13 @@ def test_rows_that_land_after_their_threads_tombstone_is_gone_are_swept():
         model.thaw(run)
         play(model, [2 * HOUR, "sweep"])
         assert model.aws.rows() == []
+
+
+@pytest.mark.parametrize("call", [("edit", "a"), ("put_again", "a", 1)])
+def test_frozen_put_does_not_revive_a_thread_that_its_own_process_deleted(call):
+    with Model() as model:
+        model.run(1, "turn")
+        op = model.stop_before(model.begin(0, *call), CHECKPOINT, alone=False)
+        play(model, ["delete", 2 * HOUR, "sweep"], actor=0)
+        assert model.finish(op).call.error.code is ErrorCode.CONFLICT
+        model.wind_down()

@@ -56,9 +56,16 @@ class Lineage:
         if seen and (seen.row or (seen.sought_in_vain and not self.origins(None))):
             return seen, seen.sought_in_vain
         parent = self._read_parent(sort_key, seen.thread if seen else None)
-        if not (seen or parent.row or self._first_step) and parent.thread.generation is not None:
+        if not (seen or parent.row or self._first_step) and self._was_erased(sort_key, parent.thread):
             raise erased()
         return parent, self._first_step and parent.visible_at == -math.inf
+
+    def _was_erased(self, sort_key: str, thread: Thread) -> bool:
+        """Whether a missing parent went with an earlier life. Once swept, a deletion leaves no generation."""
+        earlier = self._memory.sightings.get(self._call.place.key(sort_key))
+        return thread.generation is not None or (
+            earlier is not None and not thread.is_life_of(earlier.thread)
+        )
 
     def _read_parent(self, sort_key: str, thread: Thread | None) -> Sighting:
         storage, place = self._storage, self._call.place

@@ -65,6 +65,9 @@ class Thread:
     def generation(self) -> str | None:
         return layout.generation_of(self.row)
 
+    def is_life_of(self, other: "Thread") -> bool:
+        return _life(self.row) == _life(other.row)
+
     def stamp(self, now: float) -> Row:
         """The attributes of every row written into this thread."""
         return {
