@@ -37,7 +37,9 @@ def with_headline(page: str, tables: list[report.Table]) -> str:
     def times(work: str, unit: str) -> str:
         return report.times(ratios[work, unit])
 
-    least, *_, most = sorted(ratios[f'`durability="{mode}"`', "ms"] for mode in ("sync", "async", "exit"))
+    least, *_, most = sorted(
+        ratio for (work, unit), ratio in ratios.items() if work.startswith("`durability=") and unit == "ms"
+    )
     shipped = times("Example agent; peer as `sam build` ships it", "CPU ms")
     precompiled = times("Example agent; peer precompiled", "CPU ms")
     cells = {

@@ -20,6 +20,7 @@ from .timing import Timing, Work, clocked_in_new_process, overdue_note, race, re
 from .workloads import Conversation, Workload, delta_agent, five_megabytes, question, tool_agent
 
 TURNS = 50
+EARLY_TURNS = 20
 # Enough to include one keyframe after the first, so that its bytes and time are in the mean.
 LARGE_TURNS = 13
 _CONTEXT = SimpleNamespace(get_remaining_time_in_millis=lambda: 30_000)
@@ -112,12 +113,14 @@ def _latency(delay: Delay) -> Table:
         talks = [Conversation(Workload(durability=mode), side, mode) for side in sides]
         contenders = [*(talk.warm_turn for talk in talks), _without_persistence()]
         race(delay, contenders, 2)
-        *saved, bare = race(delay, contenders, 20)
+        *saved, bare = race(delay, contenders, TURNS - 2)
         timings.append(saved)
         work = f'`durability="{mode}"`'
         rows.append(Row(work, "ms", *(timing.ms - bare.ms for timing in saved), must=2, aim=2.5))
         rows.append(Row(work, "CPU ms", *(timing.cpu_ms - bare.cpu_ms for timing in saved)))
-    note = f"Turns 3 to 22, less the same turns with no saver. {overdue_note(*timings)}"
+        *early, early_bare = (Timing(timing.samples[: EARLY_TURNS - 2]).ms for timing in (*saved, bare))
+        rows.append(Row(f"{work}, up to turn {EARLY_TURNS}", "ms", *(ms - early_bare for ms in early)))
+    note = f"Turns 3 to {TURNS}, less the same turns with no saver. {overdue_note(*timings)}"
     return Table("What persistence adds to a warm turn", rows, note)
 
 
@@ -147,7 +150,7 @@ def _in_a_handler(meter: Meter, delay: Delay) -> Table:
         race(delay, [talk.warm_turn for talk in talks], 2)
         return talks
 
-    turns, unsaved = 20, _without_persistence()
+    turns, unsaved = TURNS - 2, _without_persistence()
     *units, peer_units = (
         statistics.mean(meter.cost_of(talk.turn).write_units for _ in range(turns))
         for talk in warmed(meter.endpoint)

@@ -1,5 +1,6 @@
 """Timing contenders in turn, so that a busy machine slows them alike."""
 
+import gc
 import multiprocessing
 import statistics
 import time
@@ -57,7 +58,8 @@ def clocked_in_new_process(work: Work) -> Sample:
     """In a process that has imported the libraries and done nothing else. `work` must pickle."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
-    with ProcessPoolExecutor(1, context) as process:
+    # Frozen, or a full collection of both libraries' modules would fall on whichever side reached it.
+    with ProcessPoolExecutor(1, context, gc.freeze) as process:
         return process.submit(clocked, work).result()
 
 
