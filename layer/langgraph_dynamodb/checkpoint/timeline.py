@@ -150,7 +150,8 @@ class Timeline:
         path.reverse()
         for step, sealed in zip(path, self.storage.load_many([(r, layout.FRAME) for r in path]), strict=True):
             step[layout.FRAME] = sealed  # A listing may replay this chain again.
-            plain = self.codec.open(sealed, frame.plain if frame else None)
+            unseal = self.codec.open_to_keep if step is row else self.codec.open
+            plain = unseal(sealed, frame.plain if frame else None)
             frame = self._frames.put(step["SK"], Frame.of(step, plain, len(sealed), frame))
         assert frame is not None
         return frame

@@ -5,7 +5,8 @@ A value becomes *plain* bytes (the serializer's tag, then its output), and those
 
 import mmap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import zstandard as zstd
@@ -73,13 +74,9 @@ class Codec:
         return b"".join(self._serialized(value, field))
 
     def dump_to_keep(self, value: Any, field: str) -> Plain:
-        """`dump` for bytes that outlive the call. Large ones go off the heap, which they would fragment."""
-        head, data = self._serialized(value, field)
-        if len(data) < _PART:
-            return head + data
-        mapped = mmap.mmap(-1, len(head) + len(data), access=mmap.ACCESS_COPY)
-        mapped[: len(head)], mapped[len(head) :] = head, data
-        return mapped
+        """`dump` for bytes that outlive the call."""
+        pieces = self._serialized(value, field)
+        return _kept(sum(map(len, pieces)), pieces)
 
     def _serialized(self, value: Any, field: str) -> tuple[bytes, bytes]:
         try:
@@ -119,17 +116,23 @@ class Codec:
 
     def open(self, stored: bytes, base: Plain | None = None) -> bytes:
         """The plain bytes of a sealed payload, given the `base` that it was sealed against."""
+        return b"".join(self._opened(stored, base)[1])
+
+    def open_to_keep(self, stored: bytes, base: Plain | None = None) -> Plain:
+        return _kept(*self._opened(stored, base))
+
+    def _opened(self, stored: bytes, base: Plain | None) -> tuple[int, Iterable[bytes]]:
+        """The size of the plain bytes, and their pieces."""
         if stored[:1] == _ENCRYPTED:
             stored = self._decrypt(_verified(stored))
         if stored[:1] == _ZSTD:
-            try:
-                return b"".join(self._decompress(memoryview(stored)[1:], base))
-            except zstd.ZstdError as error:
-                raise corrupt("a payload fails its checksum") from error
+            with _zstd_errors():
+                size, parts = self._parts(memoryview(stored)[1:])
+            return size, (_decompress(frame, base, origin) for frame, origin in parts)
         if stored[:1] != _RAW:
             raise corrupt("a payload has no known encoding")
         self._admit(len(plain := _verified(stored)))
-        return plain
+        return len(plain), [plain]
 
     def _require_within_limit(self, size: int, field: str) -> None:
         if size > (limit := self._options.max_bytes):
@@ -146,7 +149,8 @@ class Codec:
         except Exception as error:
             raise denied from error
 
-    def _decompress(self, rest: memoryview, base: Plain | None) -> Iterator[bytes]:
+    def _parts(self, rest: memoryview) -> tuple[int, list[tuple[memoryview, int]]]:
+        """The size that the parts declare, and each one's frame and origin."""
         parts: list[tuple[memoryview, int]] = []
         total, more = 0, True
         while more:
@@ -163,14 +167,38 @@ class Codec:
             total += size
             self._admit(total)  # Before any memory is taken: zstd never yields more than it declared.
             parts.append((frame, origin))
-        for frame, origin in parts:
-            decompressor = zstd.ZstdDecompressor(dict_data=_dictionary(base, origin))
-            yield decompressor.decompress(frame, allow_extra_data=False)
+        return total, parts
 
     def _admit(self, size: int) -> None:
         if size > (limit := self._options.max_bytes):
             message = f"a payload expands past the limit of {limit} bytes; raise PayloadOptions.max_bytes"
             raise DynamoDBLangGraphError(ErrorCode.DECOMPRESSION_LIMIT, message, field="max_bytes")
+
+
+def _kept(size: int, pieces: Iterable[bytes]) -> Plain:
+    """The pieces joined. A large result is off the heap, which it would fragment for as long as it lives."""
+    if size < _PART:
+        return b"".join(pieces)
+    mapped = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    for piece in pieces:
+        mapped.write(piece)
+    mapped.seek(0)  # Where `find` starts.
+    return mapped
+
+
+@contextmanager
+def _zstd_errors() -> Iterator[None]:
+    try:
+        yield
+    except zstd.ZstdError as error:
+        raise corrupt("a payload fails its checksum") from error
+
+
+def _decompress(frame: memoryview, base: Plain | None, origin: int) -> bytes:
+    with _zstd_errors():
+        return zstd.ZstdDecompressor(dict_data=_dictionary(base, origin)).decompress(
+            frame, allow_extra_data=False
+        )
 
 
 def _dictionary(base: Plain | None, offset: int) -> zstd.ZstdCompressionDict | None:
