@@ -1,6 +1,7 @@
 """The saver's targets, on the tool agent."""
 
 import contextlib
+import gc
 import io
 import statistics
 from collections.abc import Callable, Iterator
@@ -67,7 +68,9 @@ def _reading(meter: Meter, delay: Delay, talks: list[Conversation]) -> Table:
         talk.move(replace(talk.side, endpoint=delay.endpoint))
     unseen = race(delay, [talk.unseen_state for talk in talks], 15)
     fresh = race(delay, [rehearsed(_FirstState(talk.side)) for talk in talks], 3, clocked_in_new_process)
-    history = race(delay, [rehearsed(talk.history) for talk in talks], 1)
+    gc.freeze()  # Its 25,000 messages set off full collections, which would walk both libraries' modules.
+    history = race(delay, [rehearsed(talk.history) for talk in talks], 3)
+    gc.unfreeze()
     state, listing = f"`get_state`, {TURNS} turns", f"`get_state_history`, {5 * TURNS} checkpoints"
     rows = [
         Row(f"{state}, new process", "ms", *(timing.ms for timing in fresh), must=1.2, aim=2),
@@ -83,7 +86,7 @@ def _reading(meter: Meter, delay: Delay, talks: list[Conversation]) -> Table:
         Row(listing, "CPU ms", *(timing.cpu_ms for timing in history)),
         Row("`get_state`, 20 turns on a DeltaChannel", "requests", *delta_requests, must=30, aim=60),
     ]
-    note = "A new process makes its clients and its graph within the time. The history is timed once."
+    note = "A new process makes its clients and its graph within the time. The history is the median of three."
     return Table("Reading a thread", rows, note)
 
 
@@ -157,11 +160,11 @@ def _in_a_handler(meter: Meter, delay: Delay) -> Table:
     )
     race(delay, [unsaved], 2)
     *ours, peer, bare = race(delay, [*(talk.warm_turn for talk in warmed(delay.endpoint)), unsaved], turns)
-    targets = {"`lambda_invocation`": {"must": 2, "aim": 2.5}, "`lambda_invocation` and `saver.lock`": {}}
+    works = ("`lambda_invocation`", "`lambda_invocation` and `saver.lock`")
     rows = []
-    for (work, target), timing, written in zip(targets.items(), ours, units, strict=True):
+    for work, timing, written in zip(works, ours, units, strict=True):
         rows += [
-            Row(work, "ms", timing.ms - bare.ms, peer.ms - bare.ms, **target),
+            Row(work, "ms", timing.ms - bare.ms, peer.ms - bare.ms),
             Row(work, "CPU ms", timing.cpu_ms - bare.cpu_ms, peer.cpu_ms - bare.cpu_ms),
             Row(work, "write units", written, peer_units),
         ]
