@@ -86,7 +86,7 @@ def _reading(meter: Meter, delay: Delay, talks: list[Conversation]) -> Table:
         Row(listing, "CPU ms", *(timing.cpu_ms for timing in history)),
         Row("`get_state`, 20 turns on a DeltaChannel", "requests", *delta_requests, must=30, aim=60),
     ]
-    note = "A new process makes its clients and its graph within the time. The history is the median of three."
+    note = "A new process makes its clients and its graph within the time. The history is timed three times."
     return Table("Reading a thread", rows, note)
 
 
