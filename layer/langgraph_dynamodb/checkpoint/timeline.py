@@ -35,6 +35,9 @@ class Frame(NamedTuple):
             *own, base.keyframe_id, base.keyframe_bytes, base.depth + 1, base.delta_bytes + sealed_bytes
         )
 
+    def is_of(self, row: Row) -> bool:
+        return (self.sort_key, self.write_id) == (row["SK"], row[layout.WRITE_ID])
+
 
 def missing(what: str) -> DynamoDBLangGraphError:
     message = f"{what} is gone, so the state cannot be rebuilt; restore the table, or delete the thread"
@@ -158,7 +161,7 @@ class Timeline:
 
     def _at_hand(self, row: Row) -> Frame | None:
         for frame in (self._frames.get(row["SK"]), self._tip):
-            if frame and (frame.sort_key, frame.write_id) == (row["SK"], row[layout.WRITE_ID]):
+            if frame and frame.is_of(row):
                 return frame
         return None
 

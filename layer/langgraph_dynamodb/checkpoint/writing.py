@@ -189,7 +189,7 @@ class CheckpointPut:
         tip = self._memory.tips.get(self._call.place)
         if not (tip and parent.row and self._lineage.holds(parent)) or self._stored:
             return None
-        is_parent = (tip.sort_key, tip.write_id) == (parent.row["SK"], parent.row[WRITE_ID])
+        is_parent = tip.is_of(parent.row)
         has_room = tip.depth < min(layout.MAX_CHAIN_FRAMES, _MAX_REPLAY_BYTES // len(self._plain))
         compressing = self._storage.payloads.compression_level is not None
         return tip if is_parent and has_room and compressing and tip.sort_key < self._key.sk else None
