@@ -12,7 +12,7 @@ import pytest
 from botocore.config import Config
 from langchain_core.messages import HumanMessage
 
-from langgraph_dynamodb import DynamoDBSaver, DynamoDBVectorBackend
+from langgraph_dynamodb import Connection, DynamoDBSaver, DynamoDBVectorBackend
 from tests.maintenance import damage
 from tests.maintenance.support import said, versioned
 from tests.stack.sam import Sam
@@ -133,7 +133,8 @@ def stack(cloud, built):
 def world(cloud):
     made = World(Backend(cloud.endpoint))
     versioned(made)
-    DynamoDBVectorBackend(storage=made.storage()).create_index(4)
+    with Connection(**made.clients) as on_the_real_clock:  # The emulator takes seconds to build an index.
+        DynamoDBVectorBackend(storage=made.storage(connection=on_the_real_clock)).create_index(4)
     return made
 
 
