@@ -3,6 +3,11 @@ from collections import Counter
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def uncounted(no_cover):
+    """These tests switch greenlets, and coverage's greenlet mode can hang Python 3.11 when a thread ends."""
+
+
 @pytest.fixture
 def tally(record_property):
     """Counts what a test tried. The totals are printed after the run."""
