@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from ..aws.failures import aws_response
@@ -85,28 +86,21 @@ class Recency:
         def described(found: Iterable[Row]) -> Iterator[tuple[str, T]]:
             return ((_position(row), item) for row in found if (item := describe(row)) is not None)
 
-        try:
-            newest = list(islice(described(self._indexed(owner_key, cursor, limit + 1)), limit + 1))
-        except DynamoDBLangGraphError as error:
-            if not _index_is_missing(error):
-                raise
-            newest = heapq.nlargest(
-                limit + 1, described(self._scanned(owner_key, cursor)), key=lambda e: e[0]
-            )
+        newest = _by_index_or_scan(
+            lambda: islice(described(self._indexed(owner_key, cursor, limit + 1)), limit + 1),
+            lambda: heapq.nlargest(limit + 1, described(self._scanned(owner_key, cursor)), key=itemgetter(0)),
+        )
         return Page(
             [item for _, item in newest[:limit]], newest[limit - 1][0] if len(newest) > limit else None
         )
 
     def owned(self, owner: object) -> list[str]:
         """The ids of all that an owner has, to erase them: also those that have expired or are damaged."""
-        owner_key = self._owner_key(owner)
-        try:
-            index = self._storage.indexes.owner
-            found = list(self._storage.rows(equal(OWNER, owner_key), index=index, attributes=["id"]))
-        except DynamoDBLangGraphError as error:
-            if not _index_is_missing(error):
-                raise
-            found = list(self._scanned(owner_key, None, attributes=["id"]))
+        storage, owner_key = self._storage, self._owner_key(owner)
+        found = _by_index_or_scan(
+            lambda: storage.rows(equal(OWNER, owner_key), index=storage.indexes.owner, attributes=["id"]),
+            lambda: self._scanned(owner_key, None, attributes=["id"]),
+        )
         return [keys.partition_text(row) for row in found]
 
     def _owner_key(self, owner: object) -> str:
@@ -139,6 +133,15 @@ class Recency:
         if cursor:
             where &= Expression(f"#{POSITION} < ?", cursor)
         return self._storage.rows(where=where, **options)
+
+
+def _by_index_or_scan(indexed: Callable[[], Iterable[T]], scanned: Callable[[], Iterable[T]]) -> list[T]:
+    try:
+        return list(indexed())
+    except DynamoDBLangGraphError as error:
+        if not _index_is_missing(error):
+            raise
+        return list(scanned())
 
 
 def _index_is_missing(error: DynamoDBLangGraphError) -> bool:
