@@ -9,7 +9,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..aws.items import Delete, Expression, Key, Put, Row, Update, absent, equal, key_of, present, size_of
+from ..aws.items import (
+    WRITE_UNIT_BYTES,
+    Delete,
+    Expression,
+    Key,
+    Put,
+    Row,
+    Update,
+    absent,
+    equal,
+    key_of,
+    present,
+    size_of,
+)
 from ..aws.pool import chunks
 from ..errors import DynamoDBLangGraphError, ErrorCode
 from ..storage import rows, shapes
@@ -22,7 +35,6 @@ from .layout import CREATED, EXPIRES, LIFETIME, UPDATED, WRITE_ID
 REFRESH_MARGIN = 0.05
 _PATIENCE = 4
 _MIN_GROUP, _GROUP = 8, 25
-_WRITE_UNIT = 1024
 # No copy of a put is still on its way after this long, whatever its retries and its writer's clock.
 _SETTLED = 2 * rows.LEASE
 # A tombstone is an item that expired at this time.
@@ -81,7 +93,8 @@ def put_in_bulk(storage: Storage, puts: Mapping[Key, Row]) -> set[Key]:
     small = (
         replace(update, condition=update.condition and update.condition & no_objects)
         for update in updates
-        if size_of(layout.written(update.key, update.values)) <= _WRITE_UNIT and not storage.offloads(update)
+        if size_of(layout.written(update.key, update.values)) <= WRITE_UNIT_BYTES
+        and not storage.offloads(update)
     )
 
     def write(group: list[Update]) -> list[Update]:
