@@ -51,11 +51,16 @@ def build(folder: Path, target: Target) -> int:
         raise
 
 
+def _install_command(folder: Path, uv: str, python: str) -> list[str]:
+    """Installs the pinned packages, from wheels only."""
+    command = [uv, "pip", "install", "--quiet", "--target", str(folder), "--python", python]
+    return [*command, "--only-binary", ":all:", "-r", str(SOURCE / "requirements.txt")]
+
+
 def _install(root: Path, target: Target, uv: str, python: str) -> None:
     platform = ["--python-platform", f"{MACHINES[target.arch]}-manylinux_2_28"] if target.linux else []
-    command = [uv, "pip", "install", "--quiet", "--target", str(root), "--python", python, *platform]
     # Copies, because slimming a hard link would change uv's cache.
-    command += ["--only-binary", ":all:", "--link-mode", "copy", "-r", str(SOURCE / "requirements.txt")]
+    command = [*_install_command(root, uv, python), *platform, "--link-mode", "copy"]
     if subprocess.run([*command, "--", *target.extras]).returncode:
         raise BuildError(
             f"uv could not install the packages (its reason is above). Each needs a wheel for {target}"
@@ -75,8 +80,7 @@ def add_package(root: Path, target: Target) -> None:
 
 def _save_generated_code(root: Path, scratch: Path, uv: str, python: str) -> None:
     """The layer's binaries may not run here, so this imports a copy of the pinned packages that does."""
-    install = [uv, "pip", "install", "--quiet", "--target", str(scratch), "--python", python]
-    install += ["--only-binary", ":all:", "-r", str(SOURCE / "requirements.txt")]
+    install = _install_command(scratch, uv, python)
     rehearse = [python, "-I", "-S", "-B", str(SOURCE / "builder/rehearsal.py")]
     rehearse += map(str, [root / PACKAGE / "startup", SOURCE, scratch])
     if subprocess.run(install).returncode or subprocess.run(rehearse).returncode:
