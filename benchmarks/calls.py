@@ -14,8 +14,6 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.store.base import GetOp
 
 from langgraph_dynamodb import (
-    Connection,
-    DynamoDBStore,
     DynamoDBVectorBackend,
     SourceTable,
     migrate_chat_history,
@@ -82,21 +80,16 @@ class _Migration(Call):
         assert report.ok and any(counts.get("copied") for counts in report.counts.values())
 
 
-def _store_with(side: Side, clock: Any = time, **options: Any) -> Any:
-    connection = Connection(endpoint_url=side.endpoint, clock=clock)
-    return DynamoDBStore(side.table, bucket=side.table, connection=connection, **options)
-
-
 def _store_an_hour_ago(side: Side) -> Any:
     clock = SimpleNamespace(time=lambda: time.time() - 3600, sleep=time.sleep)
-    return _store_with(side, clock) if isinstance(side, Ours) else side.store()
+    return side.store(clock=clock) if isinstance(side, Ours) else side.store()
 
 
 def _mirrored_store(side: Side) -> Any:
     """Both sides search DynamoDB's own vector index. The peer makes a table of its own for it."""
     if isinstance(side, Peer):
         return Peer(side.endpoint, f"{side.table}-vectors").store(INDEX)
-    return _store_with(side, index=INDEX, vector_backend=DynamoDBVectorBackend())
+    return side.store(INDEX, vector_backend=DynamoDBVectorBackend())
 
 
 ADAPTERS: dict[str, Callable[[Side], Any]] = {

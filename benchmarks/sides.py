@@ -4,6 +4,7 @@ Each is imported only when used, so that a process which measures one holds noth
 """
 
 import functools
+import time
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,10 +29,10 @@ class Ours(_Side):
             create_table(self.table, connection=connection)
             connection.client("s3").create_bucket(Bucket=self.table)
 
-    def _connection(self) -> Any:
+    def _connection(self, clock: Any = time) -> Any:
         from langgraph_dynamodb import Connection
 
-        return Connection(endpoint_url=self.endpoint)
+        return Connection(endpoint_url=self.endpoint, clock=clock)
 
     def saver(self, like: Any = None) -> Any:
         """A new saver. It knows no thread, but has the open connections of the saver that it is `like`."""
@@ -40,10 +41,11 @@ class Ours(_Side):
         connection = like.storage.connection if like else self._connection()
         return DynamoDBSaver(self.table, bucket=self.table, connection=connection)
 
-    def store(self, index: Any = None) -> Any:
+    def store(self, index: Any = None, *, clock: Any = time, **options: Any) -> Any:
         from langgraph_dynamodb import DynamoDBStore
 
-        return DynamoDBStore(self.table, bucket=self.table, index=index, connection=self._connection())
+        connection = self._connection(clock)
+        return DynamoDBStore(self.table, bucket=self.table, index=index, connection=connection, **options)
 
     def history(self) -> Any:
         from langgraph_dynamodb import DynamoDBChatMessageHistory
