@@ -1,4 +1,4 @@
-"""A thread's state, read without the graph that wrote them."""
+"""A thread's state, read without the graph that wrote it."""
 
 from dataclasses import dataclass
 from datetime import datetime
